@@ -1,0 +1,13 @@
+"""Failures that the user can act on."""
+
+
+class GyrecError(Exception):
+    """Its message is one line that names the cause; commands print it without a traceback."""
+
+
+class InputError(GyrecError):
+    """A file, topic, setting or request cannot be used."""
+
+
+class StoreError(GyrecError):
+    """A store cannot be opened or written."""

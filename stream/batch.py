@@ -1,0 +1,36 @@
+"""What every source yields."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+import polars as pl
+
+# `timestamp` is in epoch milliseconds.
+EVENT_SCHEMA = pl.Schema(
+    {"user_id": pl.String, "item_id": pl.String, "timestamp": pl.Int64, "label": pl.Boolean}
+)
+# `reason` comes from a small fixed set; `user_id` is null where the record was too broken to tell.
+REJECT_SCHEMA = pl.Schema(
+    {"origin": pl.String, "reason": pl.String, "record": pl.String, "user_id": pl.String}
+)
+
+
+@dataclass(frozen=True)
+class Batch:
+    events: pl.DataFrame
+    rejects: pl.DataFrame
+    positions: Mapping[str, bytes]
+    """The positions that this batch moved. Stored atomically with what was learned from it."""
+    remaining: int
+    """Records known to be still unread: the rest of a file, or a topic's lag."""
+
+
+class Source(Protocol):
+    def batches(self) -> Iterator[Batch]:
+        """Yield what lies after the stored positions. A followed source yields empty batches when idle."""
+
+    def committed(self, positions: Mapping[str, bytes]) -> None:
+        """Hear, from any thread, that these positions are durable."""
+
+    def close(self) -> None: ...
