@@ -1,0 +1,1 @@
+"""Nearest neighbours, and the index generations that serving reads."""

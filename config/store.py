@@ -1,0 +1,42 @@
+"""How much the store keeps, in RAM and on disk."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+
+from ..errors import InputError
+from .section import Section
+from .units import parse_duration, parse_size
+
+TableName = Literal["users", "items", "features"]
+LEAST_MEMORY = 2**20
+
+
+class Limits(Section):
+    max_rows: Annotated[int, Meta(ge=1, description="Past this, the least recently used rows go")] = (
+        50_000_000
+    )
+    max_bytes: Annotated[str | None, Meta(description="The same cap as a size, such as `20GB`")] = None
+    idle: Annotated[
+        str | None, Meta(description="Rows unused for this much event time go, such as `90d`")
+    ] = None
+    admit_after: Annotated[
+        int, Meta(ge=1, le=255, description="An id gets a row when it has been seen this often")
+    ] = 1
+
+    def __post_init__(self) -> None:
+        if self.max_bytes is not None:
+            parse_size(self.max_bytes)
+        if self.idle is not None:
+            parse_duration(self.idle)
+
+
+class StoreSettings(Section):
+    memory: Annotated[str, Meta(description="RAM for cached rows, pending writes and RocksDB")] = "1GB"
+    limits: Annotated[dict[TableName, Limits], Meta(description="Limits for each table")] = field(
+        default_factory=dict
+    )
+
+    def __post_init__(self) -> None:
+        if parse_size(self.memory) < LEAST_MEMORY:
+            raise InputError(f"memory of {self.memory!r} is under 1MB; give a size such as 512MB")

@@ -1,0 +1,26 @@
+"""Sizes and durations as people write them."""
+
+import re
+
+from ..errors import InputError
+
+BYTES = {"": 1, "b": 1} | {
+    prefix + suffix: 1024**power for power, prefix in enumerate("kmgt", 1) for suffix in ("", "b", "i", "ib")
+}
+MILLISECONDS = {"s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
+
+
+def parse_size(text: str) -> int:
+    return _parse(text, BYTES, "a size such as 512MB or 4GB")
+
+
+def parse_duration(text: str) -> int:
+    """In milliseconds."""
+    return _parse(text, MILLISECONDS, "a duration such as 30s, 12h or 90d")
+
+
+def _parse(text: str, units: dict[str, int], expected: str) -> int:
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) *([a-z]*)", text.strip().lower())
+    if not match or match[2] not in units or float(match[1]) * units[match[2]] < 1:
+        raise InputError(f"{text!r} is not {expected}")
+    return int(float(match[1]) * units[match[2]])

@@ -1,0 +1,109 @@
+"""The rows in RAM: one array for each field, and a hash index from key to slot."""
+
+from typing import Any
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from .records import Keys, Rows
+
+Slots = NDArray[np.int64]
+"""Positions in the cache's arrays; -1 stands for no row."""
+SLOT_OVERHEAD = 128
+"""Bytes for a row's id, key, place in the index and bookkeeping."""
+
+
+class RowCache:
+    def __init__(self, dtype: np.dtype[np.void], budget: int) -> None:
+        self.dtype = dtype
+        self.capacity = max(budget // (dtype.itemsize + SLOT_OVERHEAD), 1)
+        # Pages of zeros take no memory until they are written, and low slots are used first.
+        self.columns: dict[str, NDArray[Any]] = {
+            name: np.zeros(self.capacity, dtype[name]) for name in dtype.names or ()
+        }
+        self.keys = np.zeros(self.capacity, np.uint64)
+        self.step = np.zeros(self.capacity, np.int64)
+        """The step that last asked for the slot; 0 while it is free."""
+        self.commit = np.zeros(self.capacity, np.int64)
+        """The commit that carries the slot's latest change."""
+        self.names = np.empty(0, object)
+        self._free = np.empty(0, np.int64)
+        self._reindex()
+
+    def __len__(self) -> int:
+        return len(self.names) - len(self._free)
+
+    def lookup(self, keys: Keys) -> Slots:
+        return _lookup(self._index, self.keys, keys)
+
+    def add(self, rows: Rows, step: int) -> Slots:
+        count = len(rows.keys)
+        if count > len(self._free):
+            self._extend(len(self) + count)
+        slots, self._free = self._free[:count], self._free[count:]
+        self.keys[slots], self.names[slots] = rows.keys, rows.names
+        self.step[slots], self.commit[slots] = step, 0
+        for name, column in self.columns.items():
+            column[slots] = rows.fields[name]
+        _insert(self._index, self.keys, slots)
+        return slots
+
+    def copy(self, slots: Slots) -> Rows:
+        fields = np.empty(len(slots), self.dtype)
+        for name, column in self.columns.items():
+            fields[name] = column[slots]
+        return Rows(self.keys[slots], self.names[slots], fields)
+
+    def occupied(self) -> Slots:
+        return np.flatnonzero(self.step[: len(self.names)])
+
+    def drop(self, slots: Slots) -> None:
+        self.step[slots], self.commit[slots], self.names[slots] = 0, 0, None
+        self._reindex()
+
+    def _extend(self, needed: int) -> None:
+        if needed > len(self.keys):  # one step needs more rows than the budget holds
+            size = needed + needed // 4
+            self.columns = {name: _resized(column, size) for name, column in self.columns.items()}
+            self.keys, self.step, self.commit = (
+                _resized(a, size) for a in (self.keys, self.step, self.commit)
+            )
+        self.names = _resized(self.names, min(2 * needed, len(self.keys)))
+        self._reindex()
+
+    def _reindex(self) -> None:
+        """Rows leave in bulk, so building the index anew is cheaper than deleting from it."""
+        self._free = np.flatnonzero(self.step[: len(self.names)] == 0)
+        self._index = np.full(2 << len(self.names).bit_length(), -1, np.int32)
+        _insert(self._index, self.keys, self.occupied())
+
+
+def _resized(array: NDArray[Any], size: int) -> NDArray[Any]:
+    larger = np.zeros((size, *array.shape[1:]), array.dtype)
+    larger[: len(array)] = array
+    return larger
+
+
+@numba.njit(cache=True, inline="always")
+def _probe(index: NDArray[np.int32], cached: Keys, key: np.uint64) -> int:
+    """Where the key is in the index, or else where it would go."""
+    mask = len(index) - 1
+    place = np.int64(key) & mask
+    while index[place] >= 0 and cached[index[place]] != key:
+        place = (place + 1) & mask
+    return int(place)
+
+
+@numba.njit(cache=True)
+def _lookup(index: NDArray[np.int32], cached: Keys, keys: Keys) -> Slots:
+    slots = np.empty(len(keys), np.int64)
+    for i, key in enumerate(keys):
+        slots[i] = index[_probe(index, cached, key)]
+    return slots
+
+
+@numba.njit(cache=True)
+def _insert(index: NDArray[np.int32], cached: Keys, slots: Slots) -> None:
+    for slot in slots:
+        index[_probe(index, cached, cached[slot])] = slot

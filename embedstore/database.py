@@ -1,0 +1,156 @@
+"""RocksDB as the store uses it: one sorted map of bytes, written in atomic batches."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import rocksdict
+
+from ..errors import StoreError
+from .folder import DATABASE, explained
+
+Change = tuple[bytes, bytes | None]
+"""A key and its new value; None deletes it."""
+MB = 2**20
+SCAN_BYTES = 4 * MB
+OPEN_ATTEMPTS = 50
+
+
+class Database:
+    def __init__(self, store: Path, rocks: rocksdict.Rdict) -> None:
+        self.store, self._rocks = store, rocks
+
+    def get(self, keys: list[bytes]) -> list[bytes | None]:
+        with explained(self.store):
+            return self._rocks.get(keys)  # type: ignore[arg-type, return-value]
+
+    def scan(self, prefix: bytes) -> Iterator[tuple[list[bytes], list[bytes]]]:
+        """Keys and values in key order, a few megabytes at a time, all as of one moment."""
+        with explained(self.store):
+            # `items()` would end quietly at a damaged block; the raw cursor has a status.
+            cursor = self._rocks.iter()
+            cursor.seek(prefix)
+            keys, values, size = [], [], 0
+            while cursor.valid() and (key := cursor.key()).startswith(prefix):
+                keys.append(key)
+                values.append(value := cursor.value())
+                size += len(value) + 100
+                if size > SCAN_BYTES:
+                    yield keys, values
+                    keys, values, size = [], [], 0
+                cursor.next()
+            cursor.status()
+            if keys:
+                yield keys, values
+
+    def items(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+        for keys, values in self.scan(prefix):
+            yield from zip(keys, values, strict=True)
+
+    def close(self) -> None:
+        del self._rocks
+
+
+class Primary(Database):
+    """The writer's handle."""
+
+    def __init__(self, store: Path, memory: int, *, create: bool) -> None:
+        options = _options(memory)
+        options.create_if_missing(create)
+        with explained(store):
+            super().__init__(store, rocksdict.Rdict(str(store / DATABASE), options, {"default": options}))
+
+    def write(self, changes: Iterable[Change]) -> None:
+        """All of the changes or none, and durable on return."""
+        batch = rocksdict.WriteBatch(raw_mode=True)
+        put, delete = batch.put, batch.delete
+        for key, value in changes:
+            if value is None:
+                delete(key)
+            else:
+                put(key, value)
+        with explained(self.store):
+            self._rocks.write(batch)
+            self._rocks.flush_wal(sync=True)
+
+    def flush(self) -> None:
+        with explained(self.store):
+            self._rocks.flush()
+
+    def compact(self, first: bytes, last: bytes) -> None:
+        """Rewrite the files that hold these keys, so that deleted values leave the disk."""
+        self.flush()
+        options = rocksdict.CompactOptions()
+        options.set_bottommost_level_compaction(rocksdict.BottommostLevelCompaction.force_optimized())
+        with explained(self.store):
+            self._rocks.compact_range(first, last, options)
+
+
+class Follower(Database):
+    """A reader's handle. It shows one commit, whatever the writer does, until `refresh`."""
+
+    def __init__(self, store: Path, memory: int) -> None:
+        self.store, self._memory = store, memory
+        self._logs = tempfile.TemporaryDirectory(prefix="gyrec-reader-")
+        self._open()
+
+    def refresh(self) -> None:
+        # Catching up across a flush can skip a log or leave stale values on top, so that takes a new handle.
+        if self._file_set() == self._opened_at:
+            with explained(self.store):
+                self._rocks.try_catch_up_with_primary()
+        if self._file_set() != self._opened_at:
+            self._open()
+
+    def close(self) -> None:
+        super().close()
+        self._logs.cleanup()
+
+    def _open(self) -> None:
+        options = _options(self._memory)
+        access = rocksdict.AccessType.secondary(self._logs.name)
+        for _ in range(OPEN_ATTEMPTS):
+            before = self._file_set()
+            try:
+                with explained(self.store):
+                    rocks = rocksdict.Rdict(str(self.store / DATABASE), options, {"default": options}, access)
+            except StoreError:
+                if self._file_set() == before:
+                    raise
+            else:
+                if self._file_set() == before:
+                    self._rocks, self._opened_at = rocks, before
+                    return
+        raise StoreError(f"the store {self.store} changes faster than it can be opened; try again")
+
+    def _file_set(self) -> tuple[str, int]:
+        """Changes whenever the writer flushes or compacts."""
+        try:
+            manifest = (self.store / DATABASE / "CURRENT").read_text(errors="replace").strip()
+            return manifest, (self.store / DATABASE / manifest).stat().st_size
+        except (OSError, ValueError):
+            return "", 0
+
+
+def _options(memory: int) -> rocksdict.Options:
+    blocks = rocksdict.BlockBasedOptions()
+    blocks.set_bloom_filter(10, False)
+    blocks.set_block_cache(rocksdict.Cache(max(memory // 8, 8 * MB)))
+    # Indexes and filters grow with the store, so they are paged through the cache as well.
+    blocks.set_cache_index_and_filter_blocks(True)
+    blocks.set_index_type(rocksdict.BlockBasedIndexType.two_level_index_search())
+    blocks.set_partition_filters(True)
+    blocks.set_pin_top_level_index_and_filter(True)
+
+    options = rocksdict.Options(raw_mode=True)  # any other mode unpickles
+    options.create_if_missing(False)
+    options.set_block_based_table_factory(blocks)
+    options.set_compression_type(rocksdict.DBCompressionType.lz4())
+    options.set_write_buffer_size(min(max(memory // 12, 4 * MB), 64 * MB))
+    options.set_max_write_buffer_number(2)
+    options.set_max_open_files(-1)  # a reader keeps its files while the writer compacts them away
+    options.set_wal_recovery_mode(rocksdict.DBRecoveryMode.tolerate_corrupted_tail_records())
+    options.set_max_log_file_size(MB)
+    options.set_keep_log_file_num(2)
+    options.set_max_manifest_file_size(16 * MB)
+    return options

@@ -1,0 +1,75 @@
+"""The ids that are gone for good.
+
+The list is a file beside the database, so any process can add to it while another one writes, and every
+reader obeys it at once. It holds digests, never the ids themselves.
+"""
+
+import hashlib
+import re
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from .folder import ERASURES, explained, sync
+from .records import Keys, Names, hash_names, names_of
+
+ENTRY = re.compile(rb"(\w+) ([0-9a-f]{16}) ([0-9a-f]{32});")
+
+
+class Erasures:
+    def __init__(self, store: Path) -> None:
+        self._path = store / ERASURES
+        self.entries: list[tuple[str, int]] = []
+        """Table and hash of each erased id, oldest first."""
+        self._digests: defaultdict[str, set[bytes]] = defaultdict(set)
+        self._hashes: dict[str, Keys] = {}
+        self._size = 0
+        self.refresh()
+
+    def add(self, table: str, ids: pl.Series) -> None:
+        names = names_of(ids)
+        # Each entry opens a line, so one that a full disk cut short spoils no other.
+        entries = [
+            b"\n%s %016x %s;" % (table.encode(), key, _digest(name))
+            for key, name in zip(hash_names(names).tolist(), names, strict=True)
+        ]
+        with explained(self._path.parent):
+            with self._path.open("ab") as file:
+                file.write(b"".join(entries))
+            sync(self._path)
+            sync(self._path.parent)
+        self.refresh()
+
+    def refresh(self) -> None:
+        if not self._path.exists() or self._path.stat().st_size == self._size:
+            return
+        content = self._path.read_bytes()
+        for table, key, digest in ENTRY.findall(content)[len(self.entries) :]:
+            self._digests[table.decode()].add(digest)
+            self.entries.append((table.decode(), int(key, 16)))
+        self._hashes = {
+            name: np.unique(np.array([key for table, key in self.entries if table == name], np.uint64))
+            for name in self._digests
+        }
+        self._size = len(content)
+
+    def hashes(self, table: str) -> Keys:
+        """Sorted. An id with one of these hashes may be erased; `covers` tells."""
+        return self._hashes.get(table, np.empty(0, np.uint64))
+
+    def covers(self, table: str, ids: pl.Series) -> NDArray[np.bool_]:
+        if not len(self.hashes(table)):
+            return np.zeros(len(ids), bool)
+        return self.covers_names(table, names_of(ids))
+
+    def covers_names(self, table: str, names: Names) -> NDArray[np.bool_]:
+        covered = np.isin(hash_names(names), self.hashes(table))
+        covered[covered] = [_digest(name) in self._digests[table] for name in names[covered]]
+        return covered
+
+
+def _digest(name: bytes) -> bytes:
+    return hashlib.blake2b(name, digest_size=16).hexdigest().encode()

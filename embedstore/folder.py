@@ -1,0 +1,103 @@
+"""A store's folder: its layout, its format version and its one writer."""
+
+import fcntl
+import os
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+import msgspec
+
+from ..errors import StoreError
+
+FORMAT = 1
+MARKER, DATABASE, LOCK, ERASURES = "gyrec.json", "db", "writer.lock", "erased"
+
+
+class StoreBusyError(StoreError):
+    """Another process is writing to the store."""
+
+
+class Marker(msgspec.Struct):
+    format: int
+
+
+def check_format(store: Path) -> None:
+    if not store.exists():
+        raise StoreError(f"there is no store at {store}; `gyrec train` makes one")
+    if not (store / MARKER).is_file():
+        raise StoreError(f"{store} is not a gyrec store: it has no {MARKER}")
+    try:
+        found = msgspec.json.decode((store / MARKER).read_bytes(), type=Marker).format
+    except msgspec.DecodeError as error:
+        raise StoreError(f"the store {store} is damaged: {MARKER}: {error}") from error
+    if found != FORMAT:
+        raise StoreError(f"the store {store} has format {found}, this gyrec reads {FORMAT}: upgrade gyrec")
+
+
+def is_vacant(store: Path) -> bool:
+    """Whether a store may be made here: nothing is there but, at most, an interrupted attempt."""
+    if not store.is_dir():
+        return not store.exists()
+    names = {entry.name for entry in store.iterdir()} - {"lost+found", ".DS_Store"}
+    return not names or (LOCK in names and names <= {LOCK, DATABASE, f".{MARKER}"})
+
+
+def mark(store: Path) -> None:
+    write_atomically(store / MARKER, msgspec.json.encode(Marker(FORMAT)))
+
+
+def lock(store: Path) -> TextIO:
+    """Become the one writer until the returned file is closed or the process dies."""
+    file = (store / LOCK).open("a+")
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        file.close()
+        holder = (store / LOCK).read_text().strip() or "another process"
+        raise StoreBusyError(f"the store {store} has one writer, and is held by {holder}") from None
+    return file
+
+
+def sign(held: TextIO) -> None:
+    held.truncate(0)
+    held.write(f"pid {os.getpid()} on {socket.gethostname()} since {time.strftime('%Y-%m-%d %H:%M:%S %Z')}")
+    held.flush()
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    draft = path.with_name(f".{path.name}")
+    draft.write_bytes(content)
+    sync(draft)
+    draft.replace(path)
+    sync(path.parent)
+
+
+def sync(path: Path) -> None:
+    """Make a file's content, or a folder's list of names, survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def explained(store: Path) -> Iterator[None]:
+    """Turn the failures of RocksDB, which come as a bare `Exception`, and of the disk into one line."""
+    try:
+        yield
+    except Exception as error:
+        if type(error) is not Exception and not isinstance(error, OSError):
+            raise
+        cause = " ".join(str(error).split())
+        if any(sign in cause for sign in ("No space left", "quota exceeded", "File too large")):
+            raise StoreError(
+                f"the disk of {store} is full; the last commit is intact: free some space and run again"
+            ) from error
+        if any(sign in cause for sign in ("Corruption", "No such file", "does not exist")):
+            raise StoreError(f"the store {store} is damaged; restore a backup ({cause})") from error
+        raise StoreError(f"cannot use the store {store}: {cause}") from error

@@ -1,0 +1,59 @@
+"""Named maps of bytes for state that is not a row: positions, counters, weights."""
+
+from collections.abc import Iterator
+from typing import TypeVar
+
+import msgspec
+
+from .database import Database
+from .journal import Journal
+
+T = TypeVar("T")
+
+
+class StoredSection:
+    def __init__(self, database: Database, name: str) -> None:
+        self.database, self.prefix = database, f"{name}:".encode()
+
+    def get(self, key: str) -> bytes | None:
+        return self.database.get([self.prefix + key.encode()])[0]
+
+    def items(self) -> Iterator[tuple[str, bytes]]:
+        for key, value in self.database.items(self.prefix):
+            yield key.removeprefix(self.prefix).decode(), value
+
+    def load(self, key: str, kind: type[T]) -> T:
+        """A value kept as JSON, or a new `kind` if there is none."""
+        stored = self.get(key)
+        return msgspec.json.decode(stored, type=kind) if stored else kind()
+
+
+class Section(StoredSection):
+    """Changes are read back at once, and become durable with the next commit."""
+
+    def __init__(self, journal: Journal, name: str) -> None:
+        super().__init__(journal.database, name)
+        self._journal = journal
+
+    def get(self, key: str) -> bytes | None:
+        self._journal.await_write()
+        return self._journal.pending.get(self.prefix + key.encode(), super().get(key))
+
+    def items(self) -> Iterator[tuple[str, bytes]]:
+        self._journal.await_write()
+        pending = {
+            key.removeprefix(self.prefix).decode(): value
+            for key, value in self._journal.pending.items()
+            if key.startswith(self.prefix)
+        }
+        yield from ((key, value) for key, value in super().items() if key not in pending)
+        yield from ((key, value) for key, value in pending.items() if value is not None)
+
+    def put(self, key: str, value: bytes) -> None:
+        self._journal.pending[self.prefix + key.encode()] = value
+
+    def save(self, key: str, value: object) -> None:
+        self.put(key, msgspec.json.encode(value))
+
+    def delete(self, key: str) -> None:
+        self._journal.pending[self.prefix + key.encode()] = None

@@ -1,0 +1,144 @@
+"""A store as its one writer sees it. Nothing reaches the disk but by a commit, and a commit is atomic."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import ExitStack
+from itertools import islice
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from ..config.store import Limits, StoreSettings, TableName
+from ..config.units import parse_size
+from ..errors import StoreError
+from . import eviction, folder
+from .database import Primary
+from .erasures import Erasures
+from .journal import Journal
+from .reader import StoreReader
+from .records import Field, StoredTable, TableInfo
+from .section import Section
+from .table import Table
+
+CACHE_SHARE = 1 / 2
+COMMIT_SHARE = 1 / 16
+"""Of the budget. A commit is held three times over on its way, and RocksDB takes the rest."""
+PENDING_ENTRY_BYTES = 512
+CHECKED_CHUNKS = 64
+"""A writer checks this much (256 MB) before it changes a byte, and the rest as it reads."""
+
+
+class Store:
+    def __init__(self, path: Path, settings: StoreSettings) -> None:
+        """Open the store at `path`, or make one if nothing is there."""
+        self.path, self.settings, self._memory = path, settings, parse_size(settings.memory)
+        self.tables: dict[str, Table] = {}
+        with ExitStack() as opened, folder.explained(path):
+            if not folder.is_vacant(path):
+                folder.check_format(path)
+            path.mkdir(parents=True, exist_ok=True)
+            lock = opened.enter_context(folder.lock(path))
+            if not (new := folder.is_vacant(path)):
+                _check_contents(path)
+            folder.sign(lock)
+            self._database = Primary(path, self._memory, create=new)
+            opened.callback(self._database.close)
+            if new:
+                folder.mark(path)
+            self._journal = Journal(self._database)
+            opened.callback(self._journal.close)
+            self.erasures = Erasures(path)
+            self._opened = opened.pop_all()
+
+    def table(self, name: TableName, fields: list[Field], share: float) -> Table:
+        """Open or make a table, with this share of the RAM for rows."""
+        if name not in self.tables:
+            stored = StoredTable.load(self._database, name)
+            stored = stored or StoredTable(self._database, name, TableInfo(fields))
+            if stored.info.fields != fields:
+                raise StoreError(
+                    f"the {name} of {self.path} are stored as {stored.info.fields}, not {fields}"
+                )
+            limits = self.settings.limits.get(name, Limits())
+            self.tables[name] = Table(self._journal, stored, limits, int(self._memory * CACHE_SHARE * share))
+        return self.tables[name]
+
+    def section(self, name: str) -> Section:
+        return Section(self._journal, name)
+
+    def end_step(self, borrower: Future[None] | None = None) -> None:
+        """Let go of all slots. No row moves or is committed before the work in `borrower` ends."""
+        self._journal.step += 1
+        self._journal.borrower = borrower or self._journal.borrower
+
+    @property
+    def needs_commit(self) -> bool:
+        """Whether uncommitted changes fill their part of the memory budget."""
+        changed = sum(table.changed * table.stored.dtype.itemsize for table in self.tables.values())
+        return changed + len(self._journal.pending) * PENDING_ENTRY_BYTES > self._memory * COMMIT_SHARE
+
+    def commit(self, then: Callable[[], None] | None = None) -> None:
+        """Copy all changes and write them in the background. `then` runs once they are durable."""
+        self._journal.await_borrower()
+        self._journal.await_write()
+        self._journal.write([table.take_changes() for table in self.tables.values()], then)
+
+    def wait(self) -> None:
+        """Return when the last commit is durable."""
+        self._journal.await_write()
+
+    def needs_eviction(self, now: int) -> bool:
+        return any(eviction.is_due(table, now) for table in self.tables.values())
+
+    def evict(self, now: int) -> None:
+        """Commit, then bring every open table within its limits. All slots are void afterwards."""
+        self.commit()
+        self.wait()
+        for table in self.tables.values():
+            if eviction.is_due(table, now):
+                eviction.evict(table, self._database, now)
+
+    def erase(self, name: str, hashes: list[int]) -> None:
+        """Commit, then wipe from RAM and disk the rows of the listed erasures with these hashes."""
+        self.commit()
+        self.wait()
+        table = self.tables.get(name)
+        if not (stored := table.stored if table else StoredTable.load(self._database, name)):
+            return
+        _, rows = stored.fetch(np.unique(np.array([*hashes, *stored.info.aliases.values()], np.uint64)))
+        rows = rows.take(self.erasures.covers_names(name, rows.names))
+        stored.info.erased += len(rows.keys)
+        self._database.write([*stored.remove(rows), stored.pack_info()])
+        if table:
+            slots = table.cache.lookup(rows.keys)
+            table.cache.drop(slots[slots >= 0])
+        # Every listed key, since an evicted row may linger in a file too.
+        keys = sorted(stored.disk_keys(np.array([*hashes, *rows.keys.tolist()], np.uint64)))
+        self._database.compact(keys[0], keys[-1] + b"\xff")
+
+    def scrub(self, section: str) -> None:
+        """Commit, then wipe from the disk what has been deleted from a section."""
+        self.commit()
+        self.wait()
+        prefix = self.section(section).prefix
+        self._database.compact(prefix, prefix + b"\xff")
+
+    def close(self) -> None:
+        """Changes made since the last commit are dropped."""
+        with self._opened:
+            self.wait()
+            self._database.flush()  # readers then have no log to replay
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _check_contents(path: Path) -> None:
+    """Opening for writing rewrites files, so look for damage through a reader first."""
+    with StoreReader(path) as reader:
+        for _ in islice(reader.database.scan(b""), CHECKED_CHUNKS):
+            pass

@@ -1,0 +1,155 @@
+"""A table as its writer sees it: ids go in, slots in RAM come out."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from ..config.store import Limits
+from .admission import AdmissionSketch
+from .cache import RowCache, Slots
+from .database import Change
+from .journal import Journal
+from .records import MAX_PAGES, Keys, Names, Rows, StoredTable, as_bytes, names_of
+from .section import Section
+
+DROP_SHARE = 8
+"""A full cache drops an eighth of its rows at once."""
+KEY_STRIDE = 0x9E3779B97F4A7C15
+
+
+class Admitted(NamedTuple):
+    keys: Keys
+    slots: Slots
+    """For each id; -1 where it has not been seen often enough for a row."""
+    fresh: Slots
+    """The rows that were just made. They hold zeros."""
+
+
+class Table:
+    """`table[field][slots]` reads and writes rows.
+
+    Slots hold until `Store.end_step`. The arrays may be replaced by any `admit` or `find`.
+    """
+
+    def __init__(self, journal: Journal, stored: StoredTable, limits: Limits, budget: int) -> None:
+        self.stored, self.info, self.limits, self._journal = stored, stored.info, limits, journal
+        self.cache = RowCache(stored.dtype, budget)
+        self.hits = self.misses = self.changed = 0
+        self._sketch = None
+        if limits.admit_after > 1:
+            self._sketch = AdmissionSketch(Section(journal, f"{stored.name}.admission"), limits.admit_after)
+
+    def __len__(self) -> int:
+        return self.info.rows
+
+    def __getitem__(self, field: str) -> NDArray[Any]:
+        return self.cache.columns[field]
+
+    def admit(self, ids: pl.Series, now: int) -> Admitted:
+        """The rows of these ids, made where needed, and marked as changed and as used at `now`."""
+        names = names_of(ids)
+        keys, slots = self._resolve(names)
+        absent = np.flatnonzero(slots < 0)
+        new, first, inverse, occurrences = np.unique(
+            keys[absent], return_index=True, return_inverse=True, return_counts=True
+        )
+        welcome = self._sketch.admits(new, occurrences) if self._sketch else np.ones(len(new), bool)
+        created = np.full(len(new), -1)
+        created[welcome] = self._create(new[welcome], names[absent[first[welcome]]])
+        slots[absent] = created[inverse]
+        self.info.not_admitted += int(occurrences[~welcome].sum())
+
+        held = slots[slots >= 0]
+        np.maximum.at(self["used"], held, self.info.uses + np.arange(len(held), dtype=np.uint64))
+        self["used_at"][held] = now
+        self.info.uses += len(held)
+        if len(held):
+            self.info.oldest = now if self.info.oldest is None else min(now, self.info.oldest)
+        self.mark_changed(held)
+        return Admitted(keys, slots, created[welcome])
+
+    def find(self, keys: Keys) -> Slots:
+        """The rows that exist for these keys. That is no use in the sense of eviction, nor a change."""
+        slots = self.cache.lookup(keys)
+        self.cache.step[slots[slots >= 0]] = self._journal.step
+        missed = np.flatnonzero(slots < 0)
+        self.hits += len(keys) - len(missed)
+        self.misses += len(missed)
+        if len(missed):
+            self._add(self.stored.fetch(np.unique(keys[missed]))[1])
+            slots[missed] = self.cache.lookup(keys[missed])
+        return slots
+
+    def mark_changed(self, slots: Slots) -> None:
+        clean = np.unique(slots[self.cache.commit[slots] != self._journal.open])
+        self.cache.commit[clean] = self._journal.open
+        self.changed += len(clean)
+
+    def attach(self, slots: Slots, numbers: NDArray[np.int64], pages: NDArray[Any]) -> None:
+        """Give admitted rows their pages 0, 1, 2 and so on. Only a row's last `MAX_PAGES` are kept."""
+        rows = self.stored.disk_keys(self.cache.keys[slots])
+        keys = (
+            row + bytes([number]) for row, number in zip(rows, (numbers % MAX_PAGES).tolist(), strict=True)
+        )
+        self._journal.pending.update(zip(keys, as_bytes(pages), strict=True))
+        added, size = slots[numbers < MAX_PAGES], pages[:1].nbytes
+        np.add.at(self["pages"], added, 1)
+        np.add.at(self["page_bytes"], added, size)
+        self.info.size += len(added) * size
+
+    def take_changes(self) -> Iterable[Change]:
+        """A copy of the changed rows, for the commit that is open."""
+        if self._sketch:
+            self._sketch.save()
+        self._journal.pending.update([self.stored.pack_info()])
+        slots = np.flatnonzero(self.cache.commit[: len(self.cache.names)] == self._journal.open)
+        self.changed = 0
+        return self.stored.pack(
+            self.cache.copy(slots[np.argsort(self.cache.keys[slots])])
+        )  # sorted is faster
+
+    def _resolve(self, names: Names) -> tuple[Keys, Slots]:
+        """Keys that no other id holds or claims, and their slots. Ids are compared, not just their hashes."""
+        while True:
+            keys = self.stored.keys_of(names)
+            slots = self.find(keys)
+            absent = np.flatnonzero(slots < 0)
+            _, first, inverse = np.unique(keys[absent], return_index=True, return_inverse=True)
+            owners = np.empty(len(names), object)
+            owners[absent] = names[absent[first]][inverse]
+            owners[slots >= 0] = self.cache.names[slots[slots >= 0]]
+            clashes = np.flatnonzero(owners != names)
+            if not len(clashes):
+                return keys, slots
+            self.info.aliases |= {names[i].decode(): (int(keys[i]) + KEY_STRIDE) % 2**64 for i in clashes}
+
+    def _create(self, keys: Keys, names: Names) -> Slots:
+        rows = Rows(keys, names, np.zeros(len(keys), self.stored.dtype))
+        self.info.rows += len(keys)
+        self.info.size += self.stored.size_of(rows)
+        return self._add(rows)
+
+    def _add(self, rows: Rows) -> Slots:
+        incoming = len(rows.keys)
+        if incoming and len(self.cache) + incoming > self.cache.capacity:
+            self._make_room(len(self.cache) + incoming - self.cache.capacity)
+        return self.cache.add(rows, self._journal.step)
+
+    def _make_room(self, needed: int) -> None:
+        """Drop the least recently asked-for rows that are safely on disk."""
+        self._journal.await_borrower()
+        if len(spare := self._spare()) < needed:
+            self._journal.await_write()
+            spare = self._spare()
+        count = needed + self.cache.capacity // DROP_SHARE
+        if count < len(spare):
+            spare = spare[np.argpartition(self.cache.step[spare], count)[:count]]
+        self.cache.drop(spare)
+
+    def _spare(self) -> Slots:
+        slots = self.cache.occupied()
+        idle = self.cache.step[slots] < self._journal.step
+        return slots[idle & (self.cache.commit[slots] <= self._journal.durable)]
