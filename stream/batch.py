@@ -1,11 +1,12 @@
 """What every source yields."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import polars as pl
 
+BATCH_EVENTS = 8192
 # `timestamp` is in epoch milliseconds.
 EVENT_SCHEMA = pl.Schema(
     {"user_id": pl.String, "item_id": pl.String, "timestamp": pl.Int64, "label": pl.Boolean}
@@ -24,6 +25,11 @@ class Batch:
     """The positions that this batch moved. Stored atomically with what was learned from it."""
     remaining: int
     """Records known to be still unread: the rest of a file, or a topic's lag."""
+
+
+def empty_batch(extra: Sequence[str] = ()) -> Batch:
+    events = pl.DataFrame(schema={**EVENT_SCHEMA, **dict.fromkeys(extra, pl.String)})
+    return Batch(events, pl.DataFrame(schema=REJECT_SCHEMA), {}, 0)
 
 
 class Source(Protocol):

@@ -1,0 +1,106 @@
+"""Reading an event file into a spool, checked as a whole before any of it is learned."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from ..config.stream import InputSettings
+from .batch import EVENT_SCHEMA
+from .normalise import UNKNOWN_LABEL, Faults, as_rejects, as_text, event_columns, normalise
+from .progress import END, Progress, identities
+from .records import RecordFile
+from .spool import Spool
+from .timestamps import Clock, Style
+
+IS_EVENT = pl.col("reason").is_null()
+
+
+@dataclass
+class Scan:
+    rows: Spool
+    """Events and rejects in file order. A reject's timestamp is END, so it sorts last."""
+    whole: Progress
+    """What having learned the whole file would look like."""
+    positives: int
+
+    def events(self) -> Iterator[pl.DataFrame]:
+        return (rows.filter(IS_EVENT) for rows in self.rows)
+
+
+class EventFile:
+    def __init__(self, path: Path, settings: InputSettings, extra: Sequence[str], scratch: Path) -> None:
+        self._settings, self._extra, self._scratch = settings, extra, scratch
+        self.records = RecordFile(path, event_columns(settings, extra), scratch)
+        self._restart(Style(settings.date_order))
+
+    def check_columns(self) -> None:
+        next(self._reopened().chunks(finish=False), None)
+
+    def scan(self, finish: bool) -> Scan:
+        """Read the whole file; twice, if it shows that its timestamps are in another style."""
+        self._restart(Style(self._settings.date_order))
+        scan = self.scan_end(finish)
+        style = self._clock.verdict()
+        if self._settings.date_order != "auto":
+            style = style._replace(order=self._settings.date_order)
+        if style != self._clock.style:
+            self._restart(style)
+            scan = self.scan_end(finish)
+        self._clock.require_settled(self.records.path)
+        if self._faults.counts and not scan.whole.events:
+            raise self._faults.error(f"{self.records.path} has no usable row")
+        if self._faults.counts[UNKNOWN_LABEL] > scan.whole.events:
+            raise self._faults.error(f"{self.records.path} has labels other than 0 and 1")
+        return scan
+
+    def scan_end(self, finish: bool) -> Scan:
+        """Read what was appended since the last scan."""
+        rows = Spool(
+            (self._numbered(raw) for raw in self.records.chunks(finish) if raw.height), self._scratch
+        )
+        return Scan(rows, self._whole.complete(), self._positives)
+
+    def _reopened(self) -> RecordFile:
+        return RecordFile(self.records.path, event_columns(self._settings, self._extra), self._scratch)
+
+    def _restart(self, style: Style) -> None:
+        self.records = self._reopened()
+        self._clock, self._faults = Clock(style), Faults()
+        self._whole, self._positives = Progress(self.records.path.name), 0
+
+    def _numbered(self, raw: pl.DataFrame) -> pl.DataFrame:
+        rows = normalise(raw, self._settings, self._extra, self._clock)
+        if rows["loose"].any() and self._whole.events:  # 1700000000 cut short is a time too, but long ago
+            cut = pl.col("loose") & (pl.col("timestamp") < self._whole.earliest // 5)
+            rows = rows.with_columns(
+                reason=pl.coalesce("reason", pl.when(cut).then(pl.lit("line cut short")))
+            )
+        origin = record = pl.lit(None, pl.String)
+        if rows["reason"].count():
+            if "record" not in raw:
+                values = pl.DataFrame({name: as_text(raw[name]) for name in EVENT_SCHEMA if name in raw})
+                rows = rows.with_columns(record=values.to_struct().struct.json_encode())
+            rejects = as_rejects(rows, pl.format("{}:{}", pl.lit(str(self.records.path)), "line"))
+            self._faults.add(rejects.filter(~IS_EVENT))
+            rows = rows.with_columns(rejects["user_id"])
+            origin, record = (pl.when(~IS_EVENT).then(rejects[name]) for name in ("origin", "record"))
+        before = pl.when(IS_EVENT).then(pl.lit(self._whole.events, pl.Int64)).otherwise(self._whole.rejects)
+        rows = rows.select(
+            "user_id",
+            pl.when(IS_EVENT).then("item_id").alias("item_id"),
+            pl.when(IS_EVENT).then("timestamp").otherwise(END).alias("timestamp"),
+            "label",
+            *self._extra,
+            "reason",
+            "loose",
+            origin=origin,
+            record=record,
+            row=before + pl.when(IS_EVENT).then(IS_EVENT.cum_sum()).otherwise((~IS_EVENT).cum_sum()) - 1,
+        )
+        rows = rows.with_columns(identities(rows))
+        events = rows.filter(IS_EVENT)
+        self._whole = self._whole.with_events(events).with_rejects(rows.filter(~IS_EVENT))
+        self._positives += int(events["label"].sum())
+        return rows
