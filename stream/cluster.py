@@ -3,6 +3,7 @@
 import logging
 import re
 import threading
+import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -12,7 +13,8 @@ from kafka.errors import KafkaError, NoError, UnknownTopicOrPartitionError, for_
 from ..config.stream import KafkaSettings
 from ..errors import InputError
 
-REFRESH_SECONDS = 1.0
+_REFRESH_SECONDS = 1.0
+_LAST_ATTEMPTS = 10
 _URL = re.compile(r"kafka://((?:[^/@,\s]+:\d{1,5},?)+)/([\w.-]{1,249})/?", re.ASCII | re.IGNORECASE)
 _log = logging.getLogger(__name__)
 # The client logs each failed attempt; gyrec reports the outcome once.
@@ -50,6 +52,7 @@ class TopicAdmin:
             raise InputError(f"there is no topic {self.topic} at {self.servers}")
         self._offsets: dict[int, int] = {}
         self._mirrored: dict[int, int] = {}
+        self._failures = 0
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._keep_current, name="gyrec-kafka-admin", daemon=True)
         self._thread.start()
@@ -73,23 +76,33 @@ class TopicAdmin:
         self._admin.close()
 
     def _keep_current(self) -> None:
-        failing = closing = False
-        while not closing:
-            closing = self._closing.wait(REFRESH_SECONDS)
-            try:
-                self.layout = self.describe()
+        while not self._closing.wait(_REFRESH_SECONDS):
+            self._refresh()
+        for _ in range(_LAST_ATTEMPTS):  # a cluster makes its offsets topic on first use
+            if not self._unmirrored or self._refresh():
+                return
+            time.sleep(0.1)
+
+    @property
+    def _unmirrored(self) -> bool:
+        return bool(self._group) and self._offsets != self._mirrored
+
+    def _refresh(self) -> bool:
+        try:
+            self.layout = self.describe()
+            if self._unmirrored:
                 self._write_offsets()
-                failing = False
-            except Exception as error:  # the store holds the offsets, so reading goes on regardless
-                if not failing:
-                    _log.warning("Kafka at %s: %s; retrying", self.servers, error)
-                failing = True
+            self._failures = 0
+        except Exception as error:  # the store holds the offsets, so reading goes on regardless
+            self._failures += 1
+            if self._failures == _LAST_ATTEMPTS:
+                _log.warning("Kafka at %s: %s", self.servers, error)
+        return not self._failures
 
     def _write_offsets(self) -> None:
         offsets = self._offsets
-        if self._group and offsets != self._mirrored:
-            marks = {TopicPartition(self.topic, p): OffsetAndMetadata(o, "", -1) for p, o in offsets.items()}
-            for error in self._admin.alter_group_offsets(self._group, marks).values():
-                if error is not NoError:
-                    raise error(f"offsets were not mirrored to group {self._group}")
-            self._mirrored = offsets
+        marks = {TopicPartition(self.topic, p): OffsetAndMetadata(o, "", -1) for p, o in offsets.items()}
+        for error in self._admin.alter_group_offsets(self._group, marks).values():
+            if error is not NoError:
+                raise error(f"offsets were not mirrored to group {self._group}")
+        self._mirrored = offsets

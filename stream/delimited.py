@@ -15,7 +15,7 @@ _INSIDE_QUOTES = r'(?:[^"]|"")*'
 
 
 def _cells(line: str, separator: str) -> list[str]:
-    cells = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True))
+    cells = next(csv.reader([line[:100_000].replace("\n", " ")], delimiter=separator, skipinitialspace=True))
     while cells and not cells[-1].strip():
         cells.pop()
     return [cell.strip() for cell in cells]
@@ -29,19 +29,26 @@ def find_header(lines: pl.DataFrame, columns: Columns, bare: bool) -> tuple[str,
         for line, text in top.select("line", "record").iter_rows()
         for separator in _SEPARATORS
     ]
-    best = max(rows, key=lambda row: (len(columns.find(row[2]).keys() & columns.required), len(row[2])))
-    named = [row for row in rows if columns.find(row[2]).keys() >= set(columns.required)]
-    if named:
-        return max((row for row in named if row[1] == named[0][1]), key=lambda row: len(row[2]))
-    if bare and not columns.mapping.keys() & columns.required:
-        names = list(columns.required)
-        if len(names) == 1 and len(rows[0][2]) <= 1 and all(len(row[2]) <= 1 for row in rows[:4]):
-            return "\n", 0, names
-        for line, text in (
-            top.filter(~pl.col("record").str.contains("^[#%]")).head(1)["line", "record"].rows()
-        ):
-            if match := re.fullmatch(rf"\d+(?:([{_SEPARATORS} ]) ?\d+){{{len(names) - 1}}}", text.strip()):
-                return match[1], line - 1, names
+    required = list(columns.required)
+
+    def fit(row: tuple[str, int, list[str]]) -> tuple[int, int, int]:
+        found = len(columns.find(row[2]).keys() & required)
+        return found, -row[1] if found else 0, len(row[2])
+
+    _, line, header = best = max(rows, key=fit)
+    if not bare:
+        return best
+    # In a list of one column, a comma is part of the value.
+    one_column = len(required) == 1 and not re.search(f"[{_SEPARATORS}]", top["record"][0])
+    if fit(best)[0] or columns.mapping.keys() & required:
+        return ("\n", line, header) if one_column and line == top["line"][0] else best
+    if one_column and 2 * sum(len(row[2]) > 1 for row in rows) <= top.height:
+        return "\n", 0, required
+    uncommented = top.filter(~pl.col("record").str.contains("^[#%]"))
+    for line, text in uncommented.select("line", "record").head(1).rows():
+        match = re.fullmatch(rf"\d+(?:([{_SEPARATORS} ]) ?\d+){{{len(required) - 1}}}", text.strip())
+        if match and len(required) > 1:
+            return match[1], line - 1, required
     return best
 
 

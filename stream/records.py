@@ -67,21 +67,21 @@ class RecordFile:
                 start = "".join(head.decode(json.detect_encoding(head), "replace").split())
                 if head[:4] in _FOREIGN:
                     raise InputError(f"{self.path} is {_FOREIGN[head[:4]]}; save it as CSV or Parquet")
-                if head.startswith(b"PAR1\x15") or start.startswith(("[{", "[]")):
+                if head.startswith(b"PAR1\x15") or start.startswith("[{") or start == "[]":
                     yield from self._parquet() if head.startswith(b"PAR1") else self._array()
                     return
                 self._lines = Lines(head, "strict" if self._table else "replace")
             compressed = self.path.suffix.lower() in COMPRESSIONS
             finish |= compressed
             for lines in self._lines.blocks(self.path, finish):
-                yield from self._parse(lines, last=False)
+                yield from self._parse(lines)
             self._resumable = not compressed
             if finish and self.holding:
                 self._resumable = False
                 if isinstance(self._parser, Delimited):
                     yield self._parser.parse(self._parser.waiting.clear(), last=True)
 
-    def _parse(self, lines: pl.DataFrame, last: bool) -> Iterator[pl.DataFrame]:
+    def _parse(self, lines: pl.DataFrame) -> Iterator[pl.DataFrame]:
         record = pl.col("record")
         if self._parser is None:
             readable = lines.filter(record.str.contains(r"\S"), record.str.len_bytes() <= MAX_RECORD_BYTES)
@@ -89,18 +89,18 @@ class RecordFile:
                 return
             self._parser = self._choose_parser(readable)
         if isinstance(self._parser, Delimited):
-            yield self._parser.parse(lines, last)
+            yield self._parser.parse(lines, last=False)
         elif (lines := lines.filter(record.str.contains(r"\S"))).height:
             yield lines.hstack(self._parser.decode(lines["record"].to_list()))
 
     def _choose_parser(self, lines: pl.DataFrame) -> Delimited | JsonDecoder:
-        separator, line, header = find_header(lines, self._columns, bare=self._table)
         keys = keys_of(lines["record"].head(2000).to_list())
         if keys or lines["record"][0].lstrip().startswith("{"):
             if not keys:
                 raise InputError(f"{self.path} is not JSON Lines: no line holds one whole JSON object")
             found = self._columns.require(keys, self.path)
             return JsonDecoder(self._columns, {} if "label" in found or self._table else {"label": True})
+        separator, line, header = find_header(lines, self._columns, bare=self._table)
         return Delimited(separator, line, header, self._columns.require(header, self.path))
 
     def _array(self) -> Iterator[pl.DataFrame]:
@@ -115,7 +115,7 @@ class RecordFile:
             lines = pl.DataFrame(
                 {"record": [str(item, "utf-8") for item in items[start : start + _CHUNK_ROWS]]}
             )
-            yield from self._parse(_numbered(lines, start), last=True)
+            yield from self._parse(_numbered(lines, start))
 
     def _parquet(self) -> Iterator[pl.DataFrame]:
         if self.path.suffix.lower() not in COMPRESSIONS:

@@ -170,7 +170,7 @@ def _both_readings(texts: pl.Series) -> pl.DataFrame:
     year_first = pl.col("a").str.contains(r"^\d{4}$")
     plain = (
         pl.when(year_first)
-        .then(at(a, pl.coalesce(b, month_name("b")), c))
+        .then(at(pl.when(a >= 1970).then(a), pl.coalesce(b, month_name("b")), c))
         .otherwise(pl.coalesce(at(c, month_name("b"), a), at(c, month_name("a"), b)))
     )
     return parts.select(

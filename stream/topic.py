@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import msgspec
@@ -17,6 +17,7 @@ from .cluster import TopicAdmin
 from .decoding import EventDecoder
 from .normalise import Faults
 
+_Offsets = dict[TopicPartition, int]
 _STALL_TIMEOUTS = 6
 _ENOUGH_TO_JUDGE = 100
 _log = logging.getLogger(__name__)
@@ -44,7 +45,7 @@ class TopicSource:
         self.prefix = f"kafka:{self._admin.cluster_id}:{self._topic}:"
         self._marks = self._marks_in(positions)
         self._proven = bool(self._marks)
-        self._ends: dict[TopicPartition, int] = {}
+        self._ends: _Offsets = {}
         self._consumer: Any = None
         try:
             with self._explained():
@@ -78,7 +79,7 @@ class TopicSource:
             elif time.monotonic() - moved_at > _STALL_TIMEOUTS * self._kafka.timeout:
                 raise InputError(f"Kafka at {self._admin.servers} stopped answering; run again to go on")
 
-    def poll(self, wait: float, ends: Mapping[TopicPartition, int] | None = None) -> Batch | None:
+    def poll(self, wait: float, ends: _Offsets | None = None) -> Batch | None:
         """What has arrived, waiting up to `wait` seconds for the first record."""
         if self._admin.layout != self._layout:
             with self._explained():
@@ -151,8 +152,7 @@ class TopicSource:
             return
         partitions = [TopicPartition(self._topic, partition) for partition in sorted(layout.partitions)]
         self._consumer.assign(partitions)
-        starts = self._consumer.beginning_offsets(partitions, self._timeout_ms)
-        self._ends = self._consumer.end_offsets(partitions, self._timeout_ms)
+        starts, self._ends = self._extent(partitions)
         for tp in partitions:
             mark, start, end = self._marks.get(tp.partition), starts[tp], self._ends[tp]
             where = f"{self._topic}/{tp.partition}"
@@ -168,6 +168,15 @@ class TopicSource:
                 start = mark.offset
             self._marks[tp.partition] = _Mark(layout.topic_id, start)
             self._consumer.seek(tp, start)
+
+    def _extent(self, partitions: list[TopicPartition]) -> tuple[_Offsets, _Offsets]:
+        deadline = time.monotonic() + self._kafka.timeout
+        while time.monotonic() < deadline:
+            with suppress(KeyError):  # the client's way to say that a partition has no leader yet
+                starts = self._consumer.beginning_offsets(partitions, self._timeout_ms)
+                return starts, self._consumer.end_offsets(partitions, self._timeout_ms)
+            time.sleep(0.1)
+        raise InputError(f"a partition of topic {self._topic} has no leader")
 
     def _gap(self, what: str) -> None:
         if self._kafka.on_gap == "stop":
