@@ -101,5 +101,5 @@ class Generation:
 
 def _map(path: Path, info: ArrayInfo) -> NDArray[Any]:
     with path.open("rb") as file:
-        content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if info.shape[0] else b""
+        content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if all(info.shape) else b""
     return np.frombuffer(content, info.dtype).reshape(info.shape)
