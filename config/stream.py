@@ -7,7 +7,7 @@ from msgspec import Meta, field
 from .section import Section
 
 
-class InputSettings(Section):
+class InputSettings(Section, frozen=True):
     columns: Annotated[dict[str, str], Meta(description="gyrec's column name to the source's")] = field(
         default_factory=dict
     )
@@ -22,7 +22,7 @@ class InputSettings(Section):
     ] = "stop"
 
 
-class KafkaSettings(Section):
+class KafkaSettings(Section, frozen=True):
     group: Annotated[
         str, Meta(description="Consumer group that mirrors the stored offsets; empty for none")
     ] = "gyrec"

@@ -1,5 +1,6 @@
 """Files and folders as one stream in time order."""
 
+import glob
 import logging
 import os
 import re
@@ -71,7 +72,7 @@ class FileSource:
         yield from self._merged(self._plan(scans))
 
     def news(self) -> Iterator[Batch]:
-        """What has come since the last look. An unusable file is one reject, and is tried again if it changes."""
+        """What came since the last look. An unusable file is one reject, and is retried if it changes."""
         plans: list[Plan] = []
         unknown = []
         for watched, status in self._changed():
@@ -103,11 +104,7 @@ class FileSource:
         # A log rotated by renaming may have gained lines first, so follow it to its new name.
         for inode in self._watched.keys() - found.keys():
             path = self._watched[inode].file.records.path
-            nearby = (
-                _by_inode([path])
-                if inode in _by_inode([path])
-                else _by_inode(path.parent.glob(f"{path.stem}*"))
-            )
+            nearby = _by_inode(path.parent.glob(f"{glob.escape(path.stem)}*"))
             if inode in nearby:
                 found[inode] = nearby[inode]
             else:
@@ -151,7 +148,7 @@ class FileSource:
         return plans
 
     def _merged(self, plans: list[Plan]) -> Iterator[Batch]:
-        """Events in time order, then rejects. The cuts depend only on what is unread, so a resumed read repeats them."""
+        """Events in time order, then rejects. Cuts depend only on what is unread, so they repeat."""
         self._known |= {plan.key: plan.progress for plan in plans}
         remaining = sum(plan.remaining for plan in plans)
         unread = (

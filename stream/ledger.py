@@ -54,9 +54,9 @@ def plan_files(scans: list[Scan], known: Mapping[str, Progress], newer: bool) ->
             repeated.append(plans[key].scan.whole)
         if repeated and not newer:
             raise InputError(
-                f"{scan.whole.name} repeats events of {repeated[0].name} but is not that log continued: it was "
-                "edited, cut or read with other settings. Use a new store, or --on-overlap newer to learn "
-                "only its later events"
+                f"{scan.whole.name} repeats events of {repeated[0].name} but is not that log continued: "
+                "it was edited, cut or read with other settings. Use a new store, or --on-overlap newer to "
+                "learn only its later events"
             )
         if repeated:
             key = f"{PREFIX}{scan.whole.digest:016x}"
@@ -106,7 +106,7 @@ def _tightened(progress: Progress, scan: Scan) -> Progress:
             progress.loose_reject in rows.filter(last)["identity"].to_list() for rows in scan.rows
         )
         progress = replace(progress, rejects=progress.rejects - (not unchanged), loose_reject=None)
-    return replace(progress, name=scan.whole.name)
+    return replace(progress, name=scan.whole.name, rejects=min(progress.rejects, scan.whole.rejects))
 
 
 def _repeated(scan: Scan, progress: Progress, logs: list[Progress]) -> list[Progress]:

@@ -38,7 +38,7 @@ class Lines:
             return (start, file.read(len(last))) == self._edges
 
     def blocks(self, path: Path, finish: bool) -> Iterator[pl.DataFrame]:
-        """Frames of `line`, `record` and `loose`. With `finish`, a last line without its end comes too, loose."""
+        """Frames of `line`, `record` and `loose`. With `finish`, an unended last line comes too, loose."""
         with open_bytes(path) as stream:
             if self._offset:
                 stream.seek(self._offset)

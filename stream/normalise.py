@@ -15,8 +15,8 @@ MAX_ID_BYTES = 256
 MAX_RECORD_BYTES = 1 << 20
 KEPT_CHARACTERS = 1000
 UNKNOWN_LABEL = "unknown label"
-_TRUTH = dict.fromkeys(("1", "true", "t", "yes", "y"), True) | dict.fromkeys(
-    ("0", "-1", "false", "f", "no", "n"), False
+_TRUTH = dict.fromkeys(("1.0", "true", "t", "yes", "y"), True) | dict.fromkeys(
+    ("0.0", "-1.0", "false", "f", "no", "n"), False
 )
 _ADVICE = {
     UNKNOWN_LABEL: "list the positive ones with --positive NAME",
@@ -34,7 +34,11 @@ def event_columns(settings: InputSettings, extra: Sequence[str]) -> Columns:
 def as_text(values: pl.Series) -> pl.Series:
     """Whole numbers lose their point: pandas turns an id column with gaps into floats."""
     if values.dtype == pl.Binary:
-        return pl.Series([value and value.decode(errors="replace") or None for value in values], dtype=str)
+        return pl.Series(
+            [value.decode(errors="replace") if value else None for value in values], dtype=pl.String
+        )
+    if values.dtype == pl.String:
+        return values
     if not values.dtype.is_float():
         return values.cast(pl.String)
     values = values.fill_nan(None)
@@ -68,8 +72,16 @@ def normalise(raw: pl.DataFrame, settings: InputSettings, extra: Sequence[str], 
 
 
 def _labels(values: pl.Series, positive: Sequence[str]) -> pl.Series:
+    if not positive and values.dtype == pl.Boolean:
+        return values
+    if not positive and values.dtype.is_integer() and {values.min(), values.max()} <= {0, 1}:
+        return values.cast(pl.Boolean)
+
     def plain(text: str) -> str:
-        return text.strip().casefold().removesuffix(".0")
+        try:
+            return repr(float(text))  # 1, 1.0 and 1E+00 are one label
+        except ValueError:
+            return text.strip().casefold()
 
     wanted = set(map(plain, positive))
     distinct = values.unique().drop_nulls()

@@ -1,7 +1,9 @@
 """Reading an event file into a spool, checked as a whole before any of it is learned."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import polars as pl
@@ -15,6 +17,7 @@ from .spool import Spool
 from .timestamps import Clock, Style
 
 IS_EVENT = pl.col("reason").is_null()
+_log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -53,6 +56,7 @@ class EventFile:
             raise self._faults.error(f"{self.records.path} has no usable row")
         if self._faults.counts[UNKNOWN_LABEL] > scan.whole.events:
             raise self._faults.error(f"{self.records.path} has labels other than 0 and 1")
+        self._mention_points(scan)
         return scan
 
     def scan_end(self, finish: bool) -> Scan:
@@ -61,6 +65,13 @@ class EventFile:
             (self._numbered(raw) for raw in self.records.chunks(finish) if raw.height), self._scratch
         )
         return Scan(rows, self._whole.complete(), self._positives)
+
+    def _mention_points(self, scan: Scan) -> None:
+        for events in islice(scan.events(), 1):
+            for name in ("user_id", "item_id"):
+                if events.height and events[name].str.contains(r"^\d+\.0$").all():
+                    path, example = self.records.path, events[name][0]
+                    _log.warning("%s: %s is kept as written: %s, with its .0", path, name, example)
 
     def _reopened(self) -> RecordFile:
         return RecordFile(self.records.path, event_columns(self._settings, self._extra), self._scratch)

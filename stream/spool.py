@@ -10,9 +10,9 @@ from pathlib import Path
 import polars as pl
 import pyarrow as pa
 
-RUN_ROWS = 131_072
-BLOCK_ROWS = 2048
-FAN_IN = 96
+RUN_ROWS = 65_536
+BLOCK_ROWS = 1024
+FAN_IN = 64
 
 
 class Spool:
@@ -47,7 +47,7 @@ def rebatch(frames: Iterable[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]
             joined = pl.concat(held, rechunk=True)
             whole, count = count - count % rows, count % rows
             yield from joined[:whole].iter_slices(rows)
-            held = [joined[whole:]]
+            held = [_compact(joined[whole:])]
     if count:
         yield pl.concat(held, rechunk=True)
 

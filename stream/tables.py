@@ -24,7 +24,7 @@ _NUMBER = r"^[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?$"
 def read_table(
     path: str | Path, required: Sequence[str], optional: Sequence[str] = (), columns: Mapping[str, str] = {}
 ) -> pl.DataFrame:
-    """Text columns, `required` then `optional`; null where a cell is empty or an optional column is absent."""
+    """Text columns, `required` then `optional`; null where a cell is empty or a column is absent."""
     wanted = Columns(required, optional, columns)
     frames = [pl.DataFrame(schema=dict.fromkeys(wanted.names, pl.String))]
     for chunk in RecordFile(Path(path).expanduser(), wanted, None, table=True).chunks():

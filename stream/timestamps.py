@@ -1,5 +1,6 @@
 """Epoch milliseconds from timestamps as machines and people write them."""
 
+import re
 from collections import Counter
 from typing import NamedTuple
 
@@ -10,7 +11,8 @@ from ..errors import InputError
 _DAY = 86_400_000
 _SERIAL_1970 = 25_569
 _YEAR_10000 = 253_402_300_800_000
-_ISO_FORMATS = ("%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f%#z")
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ])\d\d:\d\d:\d\d(\.\d+)?(Z|[-+][\d:]+|)")
+_ZONES = {"": "", "Z": "Z"}
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:n]: i for i, name in enumerate(_MONTH_NAMES.split(), 1) for n in (3, 4, None)}
 _COMPACT = r"^((?:19|20)\d\d)(\d\d)(\d\d)t?(\d\d)(\d\d)(\d\d)"
@@ -47,7 +49,10 @@ class Clock:
         elif values.dtype.is_numeric():
             times = self._numbers(values if values.dtype.is_integer() else values.cast(pl.Float64))
         else:
-            times = self._texts(values.cast(pl.String).str.strip_chars())
+            times = self._texts(values.cast(pl.String))
+        low, high = times.min(), times.max()
+        if isinstance(low, int) and isinstance(high, int) and low >= 0 and high <= _YEAR_10000:
+            return times
         return times.set(~times.is_between(0, _YEAR_10000), None)
 
     def verdict(self) -> Style:
@@ -103,13 +108,17 @@ class Clock:
 
     def _texts(self, texts: pl.Series) -> pl.Series:
         """Each way of reading sees only what the cheaper ones left."""
-        times = self._numbers(texts.cast(pl.Int64, strict=False))
-        for read in (_iso, self._decimals, self._dates):
+        readers = [self._integers, _iso] if str(texts.first()).isdecimal() else [_iso, self._integers]
+        times = readers[0](texts)
+        for read in (readers[1], self._decimals, self._dates):
             if times.count() == texts.count():
                 break
             left = (times.is_null() & texts.is_not_null()).arg_true()
-            times = times.scatter(left, read(texts.gather(left)))
+            times = times.scatter(left, read(texts.gather(left).str.strip_chars()))
         return times
+
+    def _integers(self, texts: pl.Series) -> pl.Series:
+        return self._numbers(texts.cast(pl.Int64, strict=False))
 
     def _decimals(self, texts: pl.Series) -> pl.Series:
         return self._numbers(texts.str.replace(r"^(\d{5,}),(\d+)$", "$1.$2").cast(pl.Float64, strict=False))
@@ -132,11 +141,12 @@ class Clock:
 
 def _iso(texts: pl.Series) -> pl.Series:
     """The first value's layout, if it is a usual one, read at full speed."""
-    for layout in _ISO_FORMATS:
-        if texts.head(1).str.to_datetime(layout, time_unit="ms", strict=False).count():
-            times = texts.str.to_datetime(layout, time_unit="ms", strict=False, cache=False).dt.epoch("ms")
-            return times.set(times < 0, None)  # 01-02-24 is not in the year 1
-    return texts.clear(len(texts)).cast(pl.Int64)
+    if not (first := _ISO.fullmatch(str(texts.first()))):
+        return texts.clear(len(texts)).cast(pl.Int64)
+    layout = f"%Y-%m-%d{first[1]}%H:%M:%S{'%.f' if first[2] else ''}{_ZONES.get(first[3], '%#z')}"
+    times = pl.first().str.to_datetime(layout, time_unit="ms", strict=False, cache=False).dt.epoch("ms")
+    # 01-02-24 is not in the year 1, so it is left for the general reading.
+    return texts.to_frame().select(times).select(pl.when(pl.first() >= 0).then(pl.first())).to_series()
 
 
 def _both_readings(texts: pl.Series) -> pl.DataFrame:

@@ -62,7 +62,8 @@ class Reader:
         for batch in batches:
             seen += self.take(batch)
             if (len(seen) >= count and batch.events.is_empty()) or time.monotonic() > deadline:
-                return seen
+                break
+        return seen
 
     @property
     def reasons(self):

@@ -40,6 +40,9 @@ SPELLINGS = {
     "trailing.csv": TEXT.replace("\n", ",\n"),
     "windows.csv": TEXT.replace("\n", "\r\n").encode("utf-8-sig"),
     "unicode.txt": TEXT.replace(",", "\t").encode("utf-16"),
+    "floats.csv": TEXT.replace(",1\n", ",1E+00\n").replace(",0\n", ",0.0\n"),
+    "words.csv": TEXT.replace(",1\n", ",Yes\n").replace(",0\n", ",FALSE\n"),
+    "keys.jsonl": FRAME.write_ndjson().replace("{", '{"a\\"b": [1], ', 2),
     "mac.csv": TEXT.replace("\n", "\r"),
     "unended.csv": TEXT.rstrip(),
     "quoted.csv": FRAME.write_csv(quote_style="always"),
@@ -88,6 +91,11 @@ def test_ids_are_exact(tmp_path):
         ("17850", "5", START * 1000, True)
     ]
     assert reader.reasons == ["missing user_id"]
+
+
+def test_a_point_in_text_stays_and_is_mentioned(tmp_path, caplog):
+    assert Reader().read(written(tmp_path, HEADER + "17850.0,i,1,1\n"))[0][0] == "17850.0"
+    assert "user_id is kept as written" in caplog.text
 
 
 def test_mapped_and_extra_columns(tmp_path):
