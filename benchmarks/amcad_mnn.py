@@ -1,0 +1,115 @@
+"""Mixed-curvature nearest neighbours, top 100 at 2×60 dimensions, on generated points.
+
+python benchmarks/amcad_mnn.py exact          beside plain torch and faiss flat inner product
+python benchmarks/amcad_mnn.py approximate    beside the exact search, at a million points
+"""
+
+import argparse
+import json
+import time
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from gyrec.geometry import stereographic as st
+from gyrec.geometry.points import Points
+from gyrec.indexer import mnn
+from gyrec.indexer.mnn_cells import make_cells
+
+K, WIDTH = 100, 60
+CURVATURE = np.array([-1, 1], np.float32)
+
+
+def generated(count, seed):
+    """One cloud of 12 intrinsic dimensions with 300 overlapping topics, and noise in all 120."""
+    world, rng = np.random.default_rng(0), np.random.default_rng(seed)
+    topics, basis = (
+        world.standard_normal((300, 12), np.float32),
+        world.standard_normal((2, 12, WIDTH), np.float32),
+    )
+    latent = topics[rng.integers(300, size=count)] + 0.6 * rng.standard_normal((count, 12), np.float32)
+    tangents = 0.012 * (latent @ basis + rng.standard_normal((2, count, WIDTH), np.float32))
+    share = 1 / (1 + np.exp(-latent[:, 0]))
+    return Points(st.exp0(tangents, CURVATURE[:, None, None]), np.stack([share, 1 - share]), CURVATURE)
+
+
+def best_seconds(runs, repeats):
+    times = {name: [] for name in runs}
+    for _ in range(repeats):
+        for name, run in runs.items():
+            start = time.perf_counter()
+            run()
+            times[name].append(time.perf_counter() - start)
+    return {name: min(each) for name, each in times.items()}
+
+
+def plain_torch(queries, points):
+    import torch
+
+    (x, a, _), (y, b, _) = ([torch.from_numpy(array) for array in side] for side in (queries, points))
+    yy, found = (y * y).sum(-1), []
+    for start in range(0, x.shape[1], 32):
+        rows, total = slice(start, start + 32), 0
+        for m, k in enumerate(CURVATURE.tolist()):
+            xy, xx = x[m, rows] @ y[m].T, (x[m, rows] ** 2).sum(-1, keepdim=True)
+            norm = ((xx + yy[m] - 2 * xy) / (1 + 2 * k * xy + k * k * xx * yy[m])).clamp_min(0).sqrt()
+            total = total + (a[m, rows, None] + b[m]) * 2 * (norm.atan() if k > 0 else norm.atanh())
+        found.append(total.topk(K, largest=False).indices)
+    return torch.cat(found).numpy()
+
+
+def overlap(found, wanted):
+    return float(np.mean([len(np.intersect1d(a, b)) / K for a, b in zip(found, wanted, strict=True)]))
+
+
+def exact(threads):
+    import faiss
+    import torch
+
+    torch.set_num_threads(threads)
+    faiss.omp_set_num_threads(threads)
+    points, queries = generated(100_000, 1), generated(2048, 2)
+    few, ready, flat = queries.take(slice(256)), mnn.factors(points), faiss.IndexFlatIP(2 * WIDTH)
+    flat.add(np.hstack(points.coordinates))
+    runs = {
+        "gyrec": lambda: mnn.nearest(queries, ready, K, threads=threads),
+        "faiss": lambda: flat.search(np.hstack(queries.coordinates), K),
+        "torch": lambda: plain_torch(few, points),
+    }
+    agreement = overlap(mnn.nearest(few, ready, K).ids, plain_torch(few, points))
+    rates = {name: (256 if name == "torch" else 2048) * 0.1 / s for name, s in best_seconds(runs, 3).items()}
+    ratios = {f"times_{name}": rates["gyrec"] / rates[name] for name in ("torch", "faiss")}
+    return (
+        {f"{name}_million_pairs_per_s": rate for name, rate in rates.items()}
+        | ratios
+        | {"agreement": agreement}
+    )
+
+
+def approximate(threads):
+    points, queries = generated(1_000_000, 1), generated(2048, 2)
+    start = time.perf_counter()
+    cells = make_cells(points, generated(256, 3), K, threads)
+    figures, found = {"build_seconds": time.perf_counter() - start, "probes": cells.probes}, {}
+    whole = mnn.factors(points)
+    runs = {
+        "exact": lambda: found.update(exact=mnn.nearest(queries, whole, K, threads=threads).ids),
+        "cells": lambda: found.update(cells=cells.nearest(queries, K, threads=threads).ids),
+    }
+    seconds = best_seconds(runs, 2)
+    return figures | {
+        "recall": overlap(found["cells"], found["exact"]),
+        "times_exact": seconds["exact"] / seconds["cells"],
+    }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("task", choices=["exact", "approximate"])
+    parser.add_argument("--threads", type=int, default=1)
+    args = parser.parse_args()
+    with threadpool_limits(args.threads):
+        figures = {"exact": exact, "approximate": approximate}[args.task](args.threads)
+    print(json.dumps({name: round(value, 3) for name, value in figures.items()}))

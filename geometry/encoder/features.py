@@ -1,0 +1,70 @@
+"""A node's input to the encoder: the features of Table IV, as weighted bags."""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+import scipy.sparse as sp
+
+from . import text
+
+_CATEGORY_LEVEL = r"[^/>|]+"
+_LABEL_WEIGHT = 0.25  # of an id, category, brand or shop, beside the terms' 1
+_BID_WEIGHT = 0.5
+
+
+class Features(NamedTuple):
+    """A node is a bag of tokens and a token a bag of features, so a word's pieces are summed only once."""
+
+    tokens: sp.csr_array
+    """Nodes × tokens. The first tokens are the nodes' own ids, in their order."""
+    parts: sp.csr_array
+    """Tokens × features."""
+    names: pl.Series
+    """Each feature's key in the store."""
+
+
+def keywords(nodes: pl.DataFrame) -> pl.DataFrame:
+    """Each node's distinct bid words, as `row` and `token`."""
+    listed = nodes.select(token=pl.col("bid_words").str.extract_all("[^,;|，、]+")).with_row_index("row")
+    spelled = listed.explode("token").with_columns(text.normalize(pl.col("token")))
+    return spelled.filter(pl.col("token") != "").unique(maintain_order=True)
+
+
+def _ancestors(nodes: pl.DataFrame) -> pl.DataFrame:
+    """The category "a/b" belongs to "a" as well."""
+    path = pl.col("category").str.extract_all(_CATEGORY_LEVEL).list.eval(pl.element().str.strip_chars())
+    levels = nodes.select(path, depth=pl.int_ranges(path.list.len())).with_row_index("row").explode("depth")
+    return levels.select(
+        "row", token=pl.col("category").list.head(pl.col("depth").fill_null(0) + 1).list.join("/")
+    )
+
+
+def describe(nodes: pl.DataFrame) -> Features:
+    """From the columns `node`, `text`, `category`, `brand`, `shop` and `bid_words`, any of them null."""
+    count = len(nodes)
+    labels = {"c": _ancestors(nodes)} | {
+        name[0]: nodes.select(token=text.normalize(pl.col(name))).with_row_index("row")
+        for name in ("brand", "shop")
+    }
+    bags, names = [sp.eye_array(count, dtype=np.float32)], [nodes["node"]]
+    for prefix, members in labels.items():
+        bag, tokens = text.bags(members.filter(pl.col("token") != ""), count)
+        bags.append(bag)
+        names.append(f"{prefix}:" + tokens)
+    words, pieces, terms = text.spell(pl.concat([nodes["text"], nodes["bid_words"]]))
+    plain = _LABEL_WEIGHT * sp.hstack(bags)
+    return Features(
+        sp.hstack([plain, words[:count] + _BID_WEIGHT * words[count:]], "csr", np.float32),
+        sp.block_diag([sp.eye_array(plain.shape[1]), pieces], "csr", np.float32),
+        pl.concat([*names, "t:" + terms]),
+    )
+
+
+def predict_categories(votes: sp.csr_array, categories: pl.Series) -> pl.Series:
+    """For each row of `votes`, the category that holds most of its weight, if one holds over half."""
+    cast = votes.tocoo()
+    ballots = pl.DataFrame({"row": cast.row, "category": categories.gather(cast.col), "weight": cast.data})
+    totals = ballots.drop_nulls().group_by("row", "category").agg(pl.col("weight").sum())
+    winners = totals.filter(pl.col("weight") > 0.501 * pl.col("weight").sum().over("row"))
+    return categories.clear(votes.shape[0]).scatter(winners["row"], winners["category"])

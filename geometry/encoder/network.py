@@ -1,0 +1,122 @@
+"""AMCAD's encoder and scorer, as functions of a dictionary of weights.
+
+Training runs them on torch tensors and serving on numpy arrays.
+Arrays are laid out (subspace, node, dimension), with nodes ordered by type. Between layers a node is kept as
+its tangent vector at the origin, since each exp₀ of the paper meets a log₀ in the next step.
+"""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from .. import stereographic as st
+from ..points import Points
+from ..stereographic import Array
+
+QUERY, ITEM, AD = range(3)
+# Relation r leads from type r // 3 to type r % 3.
+RELATIONS = ("q2q", "q2i", "q2a", "i2q", "i2i", "i2a")
+
+Weights = Mapping[str, Array]
+
+
+class Hop(NamedTuple):
+    """One round of graph convolution."""
+
+    gather: Any
+    """A sparse matrix with two rows for each node: the mean of its neighbours, then itself."""
+    bounds: Sequence[int]
+    """Where each type's nodes start, and where the last end."""
+
+
+class Encoding(NamedTuple):
+    tangents: Array
+    """Edge-space vectors before exp₀, the only step in which relations differ."""
+    votes: Array
+    """Each subspace's share of each attention logit: (voter, subspace, node)."""
+
+    def take(self, nodes: Array) -> "Encoding":
+        return Encoding(self.tangents[:, nodes], self.votes[:, :, nodes])
+
+
+def encode(weights: Weights, features: Array, hops: Sequence[Hop]) -> Encoding:
+    """Encode the last hop's nodes from the pooled `features` (node, all dimensions) of the first's inputs."""
+    xp = st.library(features)
+    spaces, width = weights["projection"].shape[1:3]
+    for layer, (gather, bounds) in enumerate(hops):
+        both = (gather @ features).reshape(-1, 2, spaces, width)
+        both = xp.moveaxis(both, 2, 0).reshape(spaces, -1, 2 * width)
+        mixed = [x @ w for x, w in zip(_by_type(both, bounds), weights["context"][layer], strict=True)]
+        hidden = [xp.tanh(x) for x in _add_bias(weights, layer, mixed, bounds)]
+        if layer + 1 < len(hops):
+            features = xp.concat(hidden, axis=1).swapaxes(0, 1).reshape(-1, spaces * width)
+    tangents = [_project(weights, kind, x) for kind, x in enumerate(hidden)]
+    votes = [x @ w for x, w in zip(tangents, weights["attention"], strict=True)]
+    return Encoding(xp.concat(tangents, axis=1), xp.concat(votes, axis=1).mT)
+
+
+def _by_type(x: Array, bounds: Sequence[int]) -> Sequence[Array]:
+    if hasattr(x, "split"):  # in torch, the gradient of a split is far cheaper than that of three slices
+        return x.split([end - start for start, end in pairwise(bounds)], 1)
+    return [x[:, start:end] for start, end in pairwise(bounds)]
+
+
+def _add_bias(weights: Weights, layer: int, vectors: list[Array], bounds: Sequence[int]) -> list[Array]:
+    """A Möbius translation: the one step that the curvature of a node type's space acts on."""
+    bias = weights["bias"][layer]
+    if "node_curvature" not in weights:
+        return [v + b for v, b in zip(vectors, bias, strict=True)]
+    xp, k = st.library(bias), weights["node_curvature"][layer]
+    bias = st.exp0(bias, k)
+    constants = xp.concat([st.inner(bias, bias), k], axis=-1)
+    products = [
+        xp.concat([st.inner(v, v), v @ b.mT, xp.broadcast_to(c, (*v.shape[:2], 2))], axis=-1)
+        for v, b, c in zip(vectors, bias, constants, strict=True)
+    ]
+    columns = xp.stack(list(xp.moveaxis(xp.concat(products, axis=1), -1, 0)))
+    keep, shift = (_by_type(share[..., None], bounds) for share in st.translation(*columns))
+    return [v * a + c @ b for v, b, a, c in zip(vectors, bias, keep, shift, strict=True)]
+
+
+def _project(weights: Weights, kind: int, hidden: Array) -> Array:
+    """Space fusion and edge-space projection. Nothing lies between them, so their matrices multiply first."""
+    xp, projection = st.library(hidden), weights["projection"][kind]
+    if "fusion" not in weights:
+        return xp.tanh(hidden @ projection)
+    pooled, own = weights["fusion"][kind] @ projection
+    return xp.tanh(hidden.mean(0) @ pooled + hidden @ own)
+
+
+def _lift(
+    weights: Weights, square: Array, votes: Array, relation: Array
+) -> tuple[Array, Array, Array | None]:
+    """In a relation's space: what exp₀ scales each tangent by, each node's attention, and κ unless flat."""
+    xp, k = st.library(square), weights.get("edge_curvature")
+    if k is not None:
+        k = k[:, relation % k.shape[1]]  # a single column serves every relation
+    scale = xp.ones_like(square) if k is None else st.exp_scale(square, k)
+    odds = xp.exp((votes * scale[:, None]).sum(0).clip(-30, 30))
+    return scale, odds / odds.sum(0), k
+
+
+def place(weights: Weights, nodes: Encoding, relation: int) -> Points:
+    """The nodes as points of one relation's space."""
+    xp = st.library(nodes.tangents)
+    square = st.inner(nodes.tangents, nodes.tangents)[..., 0]
+    scale, attention, k = _lift(weights, square, nodes.votes, xp.asarray([relation]))
+    curvature = xp.zeros_like(square.sum(1)) if k is None else k[:, 0]
+    return Points(nodes.tangents * scale[..., None], attention, curvature)
+
+
+def distances(weights: Weights, products: Array, square: Array, votes: Array, relation: Array) -> Array:
+    """From the first node of each sample to each of its others, attention-weighted: (sample, other).
+
+    `square` and `votes` end in (sample, node); `products` are those of the first tangent with the others.
+    """
+    scale, attention, k = _lift(weights, square, votes, relation[:, None])
+    if k is None:
+        each = st.flat_distance(square[..., :1], products, square[..., 1:])
+    else:
+        square, products = square * scale * scale, products * scale[..., :1] * scale[..., 1:]
+        each = st.distance_from_products(square[..., :1], products, square[..., 1:], k)
+    return ((attention[..., :1] + attention[..., 1:]) * each).sum(0)

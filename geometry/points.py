@@ -1,0 +1,23 @@
+"""Points in a product of κ-stereographic spaces."""
+
+from typing import NamedTuple
+
+from . import stereographic as st
+from .stereographic import Array
+
+
+class Points(NamedTuple):
+    coordinates: Array
+    """(subspace, point, dimension)"""
+    attention: Array
+    """(subspace, point). A pair weighs each subspace's distance by the sum of its two attentions."""
+    curvature: Array
+    """(subspace,)"""
+
+    def take(self, rows: Array) -> "Points":
+        return Points(self.coordinates[:, rows], self.attention[:, rows], self.curvature)
+
+    def distance(self, others: "Points") -> Array:
+        """From each point to the one of `others` in the same place."""
+        each = st.distance(self.coordinates, others.coordinates, self.curvature[:, None, None])[..., 0]
+        return ((self.attention + others.attention) * each).sum(0)

@@ -1,0 +1,198 @@
+"""Exact nearest neighbours under the attention-weighted mixed-curvature distance.
+
+In each subspace the distance is 2·sin_κ⁻¹(√c), and c = ‖x-y‖² / ((1+κ‖x‖²)(1+κ‖y‖²)) is an inner product of
+two slightly longer vectors. So a block takes one GEMM for each subspace, then one pass that bounds the
+distance from below without trigonometry. Only what the bound cannot rule out is measured.
+"""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numba
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from ..geometry.points import Points
+
+QUERY_BLOCK, CANDIDATE_BLOCK = 256, 512
+_FAR = np.float32(3e38)
+_STRIP = 32
+_FAST = {"reassoc", "contract", "arcp", "nsz", "nnan", "ninf", "afn"}
+
+
+class Factors(NamedTuple):
+    """Points, ready for the GEMM."""
+
+    vectors: np.ndarray
+    attention: np.ndarray
+    curvature: np.ndarray
+    ids: np.ndarray
+
+
+class Found(NamedTuple):
+    """For each query, nearest first; id -1 fills a row that has too few."""
+
+    ids: np.ndarray
+    distances: np.ndarray
+
+
+def factors(points: Points, *, query: bool = False) -> Factors:
+    x, k = points.coordinates, points.curvature.astype(np.float32)
+    square = np.einsum("mnd,mnd->mn", x, x)[..., None]
+    one = np.ones_like(square)
+    vectors = np.concatenate([-2 * x, square, one] if query else [x, one, square], 2, dtype=np.float32)
+    vectors /= 1 + k[:, None, None] * square
+    attention = np.ascontiguousarray(points.attention, np.float32)
+    return Factors(np.ascontiguousarray(vectors), attention, k, np.arange(x.shape[1], dtype=np.int32))
+
+
+def nearest(
+    queries: Points,
+    candidates: Factors,
+    k: int,
+    allowed: np.ndarray | None = None,
+    threads: int | None = None,
+) -> Found:
+    """The `k` nearest of the candidates whose ids are `allowed`."""
+    whole = np.array([0, len(candidates.ids)])
+    return in_blocks(
+        queries,
+        QUERY_BLOCK,
+        threads,
+        lambda block: probe(
+            block, candidates, whole, np.zeros((block.attention.shape[1], 1), int), k, allowed
+        ),
+    )
+
+
+def in_blocks(queries: Points, size: int, threads: int | None, find: Callable[[Points], Found]) -> Found:
+    blocks = [queries.take(slice(at, at + size)) for at in range(0, queries.attention.shape[1], size)]
+    if len(blocks) <= 1:
+        return find(queries)
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads or os.cpu_count()) as pool:
+        return Found(*map(np.concatenate, zip(*pool.map(find, blocks), strict=True)))
+
+
+def probe(
+    queries: Points,
+    candidates: Factors,
+    cells: np.ndarray,
+    visits: np.ndarray,
+    k: int,
+    allowed: np.ndarray | None,
+) -> Found:
+    """Search, for each query, the cells in its row of `visits`. Cell c is candidates `cells[c]:cells[c+1]`."""
+    # The nearest cell goes first: after it, the bound rules out most of the others' points.
+    turns = (visits + (np.arange(visits.shape[1]) > 0) * len(cells)).ravel()
+    order = np.argsort(turns, kind="stable")
+    ids = np.full((len(visits), k), -1, np.int32)
+    distances = np.full(ids.shape, _FAR)
+    allowed = np.zeros(0, bool) if allowed is None else allowed
+    arrays = (_frozen(a) for a in (*candidates, cells.astype(np.int64), allowed))
+    asking = factors(queries, query=True)
+    _scan(
+        *asking[:2], *arrays, visits.ravel()[order].astype(np.int64), order // visits.shape[1], ids, distances
+    )
+    order = np.argsort(distances, axis=1)
+    return Found(np.take_along_axis(ids, order, 1), np.take_along_axis(distances, order, 1))
+
+
+def _frozen(array: np.ndarray) -> np.ndarray:
+    """numba would compile once more for arrays that are memory maps, and so read-only."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+@numba.njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
+def _scan(
+    queries: np.ndarray,
+    query_attention: np.ndarray,
+    vectors: np.ndarray,
+    attention: np.ndarray,
+    curvature: np.ndarray,
+    names: np.ndarray,
+    cells: np.ndarray,
+    allowed: np.ndarray,
+    visited: np.ndarray,
+    visitors: np.ndarray,
+    ids: np.ndarray,
+    distances: np.ndarray,
+) -> None:
+    spaces, end = len(curvature), 0
+    scratch = np.empty((spaces, min(QUERY_BLOCK, len(ids)) * CANDIDATE_BLOCK), np.float32)
+    bounds = np.empty(CANDIDATE_BLOCK, np.float32)
+    while end < len(visited):
+        start, cell = end, visited[end]
+        while end < min(len(visited), start + min(QUERY_BLOCK, len(ids))) and visited[end] == cell:
+            end += 1
+        rows = visitors[start:end]
+        block = np.ascontiguousarray(queries[:, rows])
+        for first in range(cells[cell], cells[cell + 1], CANDIDATE_BLOCK):
+            size = min(CANDIDATE_BLOCK, cells[cell + 1] - first)
+            for m in range(spaces):
+                chords = scratch[m, : len(rows) * size].reshape(len(rows), size)
+                np.dot(block[m], vectors[m][first : first + size].T, chords)
+            for at, row in enumerate(rows):
+                offset = at * size
+                bounds[:size] = 0
+                for m in range(spaces):
+                    _add_bounds(
+                        bounds,
+                        scratch[m, offset : offset + size],
+                        query_attention[m, row],
+                        attention[m, first : first + size],
+                        curvature[m],
+                    )
+                for strip in range(0, size, _STRIP):
+                    if not _any_below(bounds[strip : min(strip + _STRIP, size)], distances[row, 0]):
+                        continue
+                    for j in range(strip, min(strip + _STRIP, size)):
+                        if bounds[j] < distances[row, 0] and (not len(allowed) or allowed[names[first + j]]):
+                            total = np.float32(0)
+                            for m in range(spaces):
+                                weight = query_attention[m, row] + attention[m, first + j]
+                                total += weight * _arc(scratch[m, offset + j], curvature[m])
+                            if total < distances[row, 0]:
+                                _replace_farthest(ids, distances, row, names[first + j], total)
+
+
+@numba.njit(cache=True, inline="always")
+def _add_bounds(bounds: np.ndarray, chords: np.ndarray, ours: float, theirs: np.ndarray, k: float) -> None:
+    """sin_κ⁻¹(√c)² ≥ c / (1 - κc/3) for every κ, and the two agree up to κ²c³/15."""
+    third = k / np.float32(3)
+    for j in range(len(chords)):
+        c = max(chords[j], np.float32(0))
+        bounds[j] += np.float32(1.9999) * (ours + theirs[j]) * np.sqrt(c / (np.float32(1) - third * c))
+
+
+@numba.njit(cache=True, inline="always")
+def _any_below(values: np.ndarray, limit: float) -> bool:
+    below = False
+    for j in range(len(values)):
+        below |= values[j] < limit
+    return below
+
+
+@numba.njit(cache=True, inline="always")
+def _arc(chord: float, k: float) -> float:
+    half, root = np.sqrt(max(chord, np.float32(0))), np.sqrt(abs(k))
+    if root < 1e-6:
+        return half + half
+    angle = np.arcsin(min(root * half, np.float32(1))) if k > 0 else np.arcsinh(root * half)
+    return (angle + angle) / root
+
+
+@numba.njit(cache=True)
+def _replace_farthest(ids: np.ndarray, distances: np.ndarray, row: int, name: int, distance: float) -> None:
+    """Each row is a heap with its farthest on top."""
+    at, size = 0, ids.shape[1]
+    while 2 * at + 1 < size:
+        child = 2 * at + 1
+        child += distances[row, min(child + 1, size - 1)] > distances[row, child]
+        if distances[row, child] <= distance:
+            break
+        ids[row, at], distances[row, at], at = ids[row, child], distances[row, child], child
+    ids[row, at], distances[row, at] = name, distance

@@ -1,0 +1,80 @@
+"""Approximate nearest neighbours for large catalogs: centroids pick cells, whose points are ranked exactly."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from ..geometry.points import Points
+from . import mnn
+from .mnn import Factors, Found
+
+EXACT_BELOW = 50_000
+WANTED_RECALL = 0.97
+_QUERY_BLOCK = 2048  # queries that visit a cell together share its GEMM
+_TRIAL_QUERIES, _POINTS_PER_CENTROID, _ITERATIONS = 256, 40, 6
+
+
+class Cells(NamedTuple):
+    """With one cell, search is exact."""
+
+    points: Factors
+    """Ordered by cell."""
+    starts: np.ndarray
+    centroids: Factors
+    probes: int
+    recall: float
+    """As measured when the cells were made."""
+
+    def nearest(
+        self, queries: Points, k: int, allowed: np.ndarray | None = None, threads: int | None = None
+    ) -> Found:
+        if len(self.starts) == 2:
+            return mnn.nearest(queries, self.points, k, allowed, threads)
+
+        def find(block: Points) -> Found:
+            visits = mnn.nearest(block, self.centroids, self.probes, threads=1).ids
+            found = mnn.probe(block, self.points, self.starts, visits, k, allowed)
+            if (short := found.ids[:, -1] < 0).any():  # a narrow filter can empty the nearest cells
+                found.ids[short], found.distances[short] = mnn.nearest(
+                    block.take(short), self.points, k, allowed, 1
+                )
+            return found
+
+        return mnn.in_blocks(queries, _QUERY_BLOCK, threads, find)
+
+
+def make_cells(points: Points, queries: Points, k: int, threads: int | None = None) -> Cells:
+    """Cluster `points` if they are many, and probe as few cells as give the wanted recall for `queries`."""
+    count, asked, everything = points.attention.shape[1], queries.attention.shape[1], mnn.factors(points)
+    if count < EXACT_BELOW or not asked:
+        return Cells(everything, np.array([0, count]), mnn.factors(points.take(slice(0))), 1, 1.0)
+    rng = np.random.default_rng(0)
+    centroids = mnn.factors(_centroids(points, int(count**0.5), rng, threads))
+    cell = mnn.nearest(points, centroids, 1, threads=threads).ids[:, 0]
+
+    trial = queries.take(rng.permutation(asked)[:_TRIAL_QUERIES])
+    wanted = cell[mnn.nearest(trial, everything, k, threads=threads).ids]
+    ranks = np.argsort(mnn.nearest(trial, centroids, len(centroids.ids)).ids, axis=1)
+    needed = np.take_along_axis(ranks, wanted, 1)
+    probes = int(np.quantile(needed, WANTED_RECALL, method="higher")) + 1
+
+    order = np.argsort(cell, kind="stable").astype(np.int32)
+    ordered = Factors(
+        everything.vectors.take(order, 1), everything.attention.take(order, 1), everything.curvature, order
+    )
+    starts = np.searchsorted(cell[order], np.arange(len(centroids.ids) + 1))
+    return Cells(ordered, starts, centroids, probes, float((needed < probes).mean()))
+
+
+def _centroids(points: Points, count: int, rng: np.random.Generator, threads: int | None) -> Points:
+    """k-means on a sample, under the real distance. A mean of coordinates stays inside the ball."""
+    sample = points.take(rng.permutation(points.attention.shape[1])[: count * _POINTS_PER_CENTROID])
+    centroids = sample.take(slice(count))
+    for _ in range(_ITERATIONS):
+        nearest = mnn.nearest(sample, mnn.factors(centroids), 1, threads=threads).ids[:, 0]
+        _, cell, sizes = np.unique(nearest, return_inverse=True, return_counts=True)
+        mean = sp.csr_array((1 / sizes[cell], (cell, np.arange(len(cell)))), dtype=np.float32)
+        coordinates = np.stack([mean @ x for x in sample.coordinates])
+        centroids = Points(coordinates, (mean @ sample.attention.T).T, points.curvature)
+    return centroids

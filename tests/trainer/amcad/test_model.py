@@ -1,0 +1,105 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+
+from benchmarks.amcad_geoopt import PlainModel
+from gyrec.config.amcad import AmcadSettings
+from gyrec.errors import InputError
+from gyrec.geometry.encoder import network
+from gyrec.trainer.amcad import sparse, training
+from gyrec.trainer.amcad.model import Model, initial_parameters
+from gyrec.trainer.amcad.sampler import Sampler
+
+
+def start(graph, **changes):
+    settings = AmcadSettings(**{"dim": 24, "batch_size": 256} | changes)
+    model = Model(initial_parameters(len(graph.features.names), settings), settings)
+    return model, Sampler(graph, settings), np.random.default_rng(0)
+
+
+def shake(model, rng):
+    for name, weight in model.parameters.weights.items():
+        weight += rng.normal(0, 2 if "curvature" in name else 0.05, weight.shape)
+
+
+@pytest.mark.parametrize("layers", [1, 2])
+def test_loss_and_gradients_are_those_of_the_equations_on_geoopt(graph, layers):
+    model, sampler, rng = start(graph, layers=layers)
+    shake(model, rng)
+    batch, plain = sampler.batch(rng), PlainModel(model.parameters, model.settings)
+    tokens = model.tokens(batch.block).requires_grad_()
+    ours, theirs = model.loss(tokens, batch), plain.loss(batch)
+    (ours + theirs).backward()
+    assert ours.item() == pytest.approx(theirs.item(), rel=1e-4)
+    for name, weight in model.weights.items():
+        assert (weight.grad - plain.weights[name].grad).norm() < 0.01 * weight.grad.norm(), name
+    features = sparse.spread(*batch.block.parts, tokens.grad.numpy(), len(batch.block.features))
+    np.testing.assert_allclose(features, plain.vectors.grad.to_dense()[batch.block.features], atol=1e-5)
+
+
+@pytest.mark.parametrize("spaces", ["UU", "EE"])
+def test_serving_measures_what_training_measures(graph, spaces):
+    model, sampler, rng = start(graph, spaces=spaces)
+    shake(model, rng)
+    batch = sampler.batch(rng)
+    encoding, trained = model.encode(batch.block), model.distances(batch)
+    for relation in range(6):
+        points, rows = (
+            network.place(model.parameters.weights, encoding, relation),
+            batch.relations == relation,
+        )
+        served = points.take(batch.samples[rows, 0]).distance(points.take(batch.samples[rows, 1]))
+        np.testing.assert_allclose(served, trained[rows, 0], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{}, {"spaces": "U"}, {"spaces": "E"}, {"spaces": "HSEU"}, {"loss": "softmax"}, {"neighbours": 0}]
+    + [{name: False} for name in ("fusion", "edge_spaces", "attention")],
+    ids=str,
+)
+def test_every_variant_brings_positives_nearer_and_moves_only_free_curvatures(graph, changes):
+    model, sampler, rng = start(graph, **changes)
+    before, trial = copy.deepcopy(model.parameters.weights), sampler.batch(rng)
+
+    def wins():
+        distances = model.distances(trial)
+        return (distances[:, :1] < distances[:, 1:]).mean()
+
+    at_first = wins()
+    for _ in range(40):
+        model.step(sampler.batch(rng))
+    assert wins() > at_first + 0.05
+    moved = {name: weight != before[name] for name, weight in model.parameters.weights.items()}
+    assert moved["attention"].any() == (model.settings.attention and len(model.settings.spaces) > 1)
+    if "edge_curvature" in moved:
+        free = np.array([[letter == "U"] for letter in model.settings.spaces])
+        assert (moved["edge_curvature"] == free).all()
+        assert (moved["node_curvature"] == free[..., None]).all()
+
+
+def test_a_step_that_is_not_finite_changes_nothing(graph):
+    model, sampler, rng = start(graph)
+    batch, before = sampler.batch(rng), copy.deepcopy(model.parameters)
+    batch.block.tokens.weights[5] = np.inf
+    assert np.isnan(model.step(batch))
+    np.testing.assert_equal(vars(model.parameters), vars(before))
+
+
+def test_training_stops_by_itself_and_repeats_exactly(graph, monkeypatch):
+    monkeypatch.setattr(training, "LEAST_FIRST_STEPS", 10)
+    torch.set_num_threads(1)
+    results = []
+    for _ in range(2):
+        (model, sampler, _), progress = start(graph), training.Progress()
+        list(training.train(model, sampler, progress))
+        results.append(vars(model.parameters))
+    assert progress.stale == training.PATIENCE < progress.rounds < model.settings.max_rounds
+    np.testing.assert_equal(*results)
+
+
+def test_dimensions_must_divide_among_the_subspaces():
+    with pytest.raises(InputError, match="multiple of the 7 subspaces"):
+        initial_parameters(1, AmcadSettings(spaces="U" * 7))

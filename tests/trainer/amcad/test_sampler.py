@@ -1,0 +1,59 @@
+import numpy as np
+
+from gyrec.config.amcad import AmcadSettings
+from gyrec.trainer.amcad import walks
+from gyrec.trainer.amcad.graph import CO_BID, CO_CLICK
+from gyrec.trainer.amcad.sampler import Sampler
+from gyrec.trainer.amcad.training import hold_out
+
+
+def test_alias_draws_follow_the_weights():
+    weights = np.array([1.0, 2, 7, 5, 0.5, 4.5])
+    urns = walks.fill_urns(np.array([0, 3, 3, 6]), np.arange(6), weights)
+    drawn = [walks.draw(urns, urn, ticket) for urn in (0, 2) for ticket in np.arange(3000) / 3000]
+    np.testing.assert_allclose(np.bincount(drawn) / 300, weights, atol=0.02)
+    assert walks.draw(urns, 1, 0.5) == -1
+
+
+def test_positives_follow_all_six_meta_paths_within_a_category(graph):
+    pairs = Sampler(graph, AmcadSettings()).pairs(np.random.default_rng(0))
+    types, (ours, theirs) = graph.nodes["type"].to_numpy()[pairs], graph.categories[pairs].T
+    assert len(pairs) == 1024
+    assert set(map(tuple, types)) == {(source, target) for source in (0, 1) for target in (0, 1, 2)}
+    assert ((ours == theirs) | (ours < 0) | (theirs < 0)).all()
+    for target, kind in ((1, CO_CLICK), (2, CO_BID)):
+        reach = (graph.clicks + graph.clicks @ (graph.others[kind] + graph.others[kind].T)).toarray()
+        sources, positives = pairs[(types == (0, target)).all(1)].T
+        assert reach[sources, positives].all()
+        assert not graph.clicks.toarray()[sources, positives].all()
+
+
+def test_a_third_of_the_negatives_are_hard(graph):
+    sampler, rng = Sampler(graph, AmcadSettings()), np.random.default_rng(0)
+    samples = sampler.negatives(sampler.pairs(rng), 6, rng)
+    samples = samples[graph.categories[samples[:, 1]] >= 0]
+    types, categories = graph.nodes["type"].to_numpy()[samples], graph.categories[samples]
+    assert (types[:, 2:] == types[:, 1:2]).all()
+    assert (samples[:, 2:] != samples[:, 1:2]).all()
+    np.testing.assert_allclose(
+        (categories[:, 2:] == categories[:, 1:2]).mean(0), [1, 1, 0, 0, 0, 0], atol=0.01
+    )
+
+
+def test_a_cold_node_has_neither_id_nor_neighbours(graph):
+    nodes = np.array([0, 1], np.int32)
+    block = Sampler(graph, AmcadSettings()).block(nodes, nodes[:1], 2, np.random.default_rng(0))
+    identity = np.eye(len(block.features), dtype=np.float32)
+    around_cold, cold, around_warm, warm = block.hops[0].gather @ (block.tokens @ (block.parts @ identity))
+    ids = [block.features.tolist().index(node) for node in nodes]
+    assert (around_cold.any(), cold[ids[0]] > 0, cold.any()) == (False, False, True)
+    assert (around_warm.any(), warm[ids[1]] > 0) == (True, True)
+
+
+def test_held_out_clicks_leave_the_graph(graph):
+    held_out = hold_out(graph, np.random.default_rng(0))
+    links = Sampler(graph, AmcadSettings(), held_out).links
+    rows = walks.TYPES * walks.KINDS
+    assert held_out.nnz == graph.clicks.nnz // 10
+    for query, product in zip(*held_out.nonzero(), strict=True):
+        assert product not in links.neighbours[links.starts[query * rows] : links.starts[(query + 1) * rows]]

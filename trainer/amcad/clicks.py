@@ -1,0 +1,86 @@
+"""From events to the behavioural edges, which name no user and carry over from day to day."""
+
+import polars as pl
+
+from ...config.amcad import AmcadSettings
+from ...geometry.encoder.text import normalize
+
+DAY = 86_400_000
+EXTRA_COLUMNS = ("query", "session_id", "ad_id")
+# A node is "q:", "i:" or "a:" and its id. An edge from a query is a click; any other is a co-click.
+# `weight` is the decayed count as of `seen`; `fresh` is the part of it that no model has learned yet.
+EDGE_SCHEMA = pl.Schema(
+    {"source": pl.String, "target": pl.String, "weight": pl.Float32, "fresh": pl.Float32, "seen": pl.Int64}
+)
+
+
+def clicks_of(events: pl.DataFrame, ads: pl.Series) -> pl.DataFrame:
+    """A row for each node clicked. A click on an ad for an item is a click on both."""
+    absent = [pl.lit(None, pl.String).alias(name) for name in EXTRA_COLUMNS if name not in events]
+    item, ad, session = pl.col("item_id"), pl.col("ad_id").replace("", None), pl.col("session_id")
+    is_ad = item.is_in(ads.implode()) | item.eq_missing(ad)
+    nodes = pl.concat_list(
+        pl.when(ad != item).then("a:" + ad), pl.when(is_ad).then("a:" + item).otherwise("i:" + item)
+    )
+    return (
+        events.lazy()
+        .filter("label")
+        .with_columns(absent)
+        .select(
+            "timestamp",
+            visit=pl.struct("user_id", session.replace("", None)).hash(),
+            timed=session.fill_null("") == "",
+            query="q:" + normalize(pl.col("query")).replace("", None),
+            node=nodes,
+        )
+        .explode("node")
+        .drop_nulls("node")
+        .collect()
+    )
+
+
+def edges_of(clicks: pl.DataFrame, session_minutes: float) -> pl.DataFrame:
+    """An edge of weight one for each click under a query, and for each two successive clicks of a visit."""
+    node, before, time = pl.col("node"), pl.col("node").shift(), pl.col("timestamp")
+    in_time = ~pl.col("timed") | (time.diff() <= session_minutes * 60_000)
+    successive = (pl.col("visit") == pl.col("visit").shift()) & in_time & (node != before)
+    ordered = clicks.lazy().sort("visit", "timestamp", maintain_order=True)
+    edges = [
+        clicks.lazy().select(source="query", target=node, seen=time),
+        ordered.select(
+            source=pl.when(successive).then(pl.min_horizontal(node, before)),
+            target=pl.max_horizontal(node, before),
+            seen=time,
+        ),
+    ]
+    counted = pl.concat(edges).drop_nulls().with_columns(weight=1, fresh=1)
+    return counted.select(EDGE_SCHEMA.names()).cast(EDGE_SCHEMA).collect()
+
+
+def decay(until: pl.Expr | int, settings: AmcadSettings) -> pl.Expr:
+    """What is left at `until` of a weight that was whole at `seen`."""
+    halvings = (until - pl.col("seen")) / (settings.half_life_days * DAY)
+    return (0.5 ** halvings.clip(0, 60)).cast(pl.Float32)
+
+
+def merge(edges: pl.DataFrame, now: int, settings: AmcadSettings) -> pl.DataFrame:
+    """One row for each pair of nodes, without the pairs that have expired."""
+    seen, pair = pl.col("seen"), ("source", "target")
+    return (
+        edges.lazy()
+        .with_columns(seen.clip(upper_bound=now))
+        .filter(seen >= now - settings.expire_days * DAY)
+        .with_columns(pl.col("weight", "fresh") * decay(seen.max().over(pair), settings))
+        .group_by(pair)
+        .agg(pl.col("weight", "fresh").sum(), seen.max())
+        .sort(pair)
+        .collect()
+    )
+
+
+def watermark(times: pl.Series, before: int | None) -> int | None:
+    """Event time after these clicks. The latest hundredth, and at least one, cannot move it."""
+    if len(times) < 2:
+        return times.first() if before is None else before  # type: ignore[return-value]
+    reached = times.top_k(len(times) // 100 + 2).sort()[0]
+    return reached if before is None else max(before, reached)

@@ -1,0 +1,89 @@
+"""Rounds of training, until held-out clicks stop gaining."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import msgspec
+import numpy as np
+import scipy.sparse as sp
+
+from ...errors import InputError
+from ...geometry.encoder.network import Encoding
+from .graph import Graph
+from .model import Model
+from .sampler import Sampler
+
+HELD_OUT_SHARE, MOST_HELD_OUT, RIVALS = 0.1, 2000, 48
+PATIENCE, LEAST_GAIN = 2, 0.002
+LEAST_STEPS, LEAST_FIRST_STEPS = 15, 100
+WIDE_FANOUT, ENCODING_CHUNK = 16, 32_768
+
+
+class Progress(msgspec.Struct):
+    """Of one update. It is stored with the weights, so that a restart goes on from here."""
+
+    first: bool = True
+    """Whether the model started this update from nothing."""
+    rounds: int = 0
+    steps: int = 0
+    skipped_steps: int = 0
+    best: float = 0
+    """Mean reciprocal rank of the held-out clicks among their rivals."""
+    stale: int = 0
+    done: bool = False
+
+
+def hold_out(graph: Graph, rng: np.random.Generator) -> sp.csr_array:
+    """Some of the click edges that no earlier model has met."""
+    new = graph.clicks.multiply(graph.fresh > graph.clicks * np.float32(0.999)).tocoo()
+    picked = rng.permutation(new.nnz)[: min(int(new.nnz * HELD_OUT_SHARE), MOST_HELD_OUT)]
+    return sp.csr_array((new.data[picked], (new.row[picked], new.col[picked])), new.shape)
+
+
+def train(model: Model, sampler: Sampler, progress: Progress) -> Iterator[None]:
+    """Yield after each round, which draws about as many pairs as there are fresh edges.
+
+    A last round, with falling rates, takes in the held-out clicks as well.
+    """
+    graph, settings = sampler.graph, model.settings
+    steps = max(graph.fresh.nnz // settings.batch_size, LEAST_FIRST_STEPS if progress.first else LEAST_STEPS)
+    rng = np.random.default_rng(settings.seed)
+    held_out = hold_out(graph, rng)
+    if held_out.nnz:
+        partial = Sampler(graph, settings, held_out)
+        pairs = np.stack(held_out.nonzero(), 1).astype(np.int32)
+        trial = partial.gather(partial.negatives(pairs, RIVALS, rng), 0, WIDE_FANOUT, rng)
+        while progress.stale < PATIENCE and progress.rounds < settings.max_rounds - 1:
+            _round(model, partial, np.ones(steps), progress)
+            distances = model.distances(trial)
+            score = float(np.mean(1 / (1 + (distances[:, 1:] < distances[:, :1]).sum(1))))
+            progress.stale = 0 if score > progress.best + LEAST_GAIN else progress.stale + 1
+            progress.best = max(progress.best, score)
+            yield
+    _round(model, sampler, np.linspace(1, 0, steps, endpoint=False), progress)
+
+
+def _round(model: Model, sampler: Sampler, paces: np.ndarray, progress: Progress) -> None:
+    rng = np.random.default_rng([model.settings.seed, progress.rounds, len(sampler.links.neighbours)])
+    with ThreadPoolExecutor(1, "gyrec-sampler") as ahead:
+        coming, losses = ahead.submit(sampler.batch, rng), []
+        for pace in paces.tolist():
+            batch, coming = coming.result(), ahead.submit(sampler.batch, rng)
+            if len(batch.samples):
+                losses.append(model.step(batch, pace))
+    skipped = int(np.isnan(losses).sum())
+    if skipped > len(paces) / 2 or not model.parameters.are_finite():
+        raise InputError("the search model diverged, and this round was not stored; lower amcad's rates")
+    progress.rounds += 1
+    progress.steps += len(losses)
+    progress.skipped_steps += skipped
+
+
+def encode_all(model: Model, sampler: Sampler) -> Encoding:
+    rng = np.random.default_rng(model.settings.seed)
+    nodes = np.arange(len(sampler.graph.nodes), dtype=np.int32)
+    chunks = np.array_split(nodes, len(nodes) // ENCODING_CHUNK + 1)
+    parts = [model.encode(sampler.block(chunk, nodes[:0], WIDE_FANOUT, rng)) for chunk in chunks]
+    return Encoding(
+        np.concatenate([p.tangents for p in parts], 1), np.concatenate([p.votes for p in parts], 2)
+    )
