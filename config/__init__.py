@@ -1,0 +1,20 @@
+"""One schema for all settings. It imports nothing heavy, so that `--help` stays quick."""
+
+from msgspec import field
+
+from .amcad import AmcadSettings
+from .model import ModelSettings
+from .section import Section
+from .serving import HttpSettings, IndexSettings
+from .store import StoreSettings
+from .stream import InputSettings, KafkaSettings
+
+
+class Settings(Section, frozen=True):
+    input: InputSettings = field(default_factory=InputSettings)
+    kafka: KafkaSettings = field(default_factory=KafkaSettings)
+    model: ModelSettings = field(default_factory=ModelSettings)
+    amcad: AmcadSettings = field(default_factory=AmcadSettings)
+    store: StoreSettings = field(default_factory=StoreSettings)
+    index: IndexSettings = field(default_factory=IndexSettings)
+    http: HttpSettings = field(default_factory=HttpSettings)

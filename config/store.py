@@ -12,7 +12,7 @@ TableName = Literal["users", "items", "features"]
 LEAST_MEMORY = 2**20
 
 
-class Limits(Section):
+class Limits(Section, frozen=True):
     max_rows: Annotated[int, Meta(ge=1, description="Past this, the least recently used rows go")] = (
         50_000_000
     )
@@ -31,7 +31,7 @@ class Limits(Section):
             parse_duration(self.idle)
 
 
-class StoreSettings(Section):
+class StoreSettings(Section, frozen=True):
     memory: Annotated[str, Meta(description="RAM for cached rows, pending writes and RocksDB")] = "1GB"
     limits: Annotated[dict[TableName, Limits], Meta(description="Limits for each table")] = field(
         default_factory=dict

@@ -21,7 +21,7 @@ class AdmissionSketch:
         self._changed = np.zeros(PAGES, bool)
         for number, page in section.items():
             self._pages[int(number)] = np.frombuffer(page, np.uint8)
-        self._filled = np.count_nonzero(self._pages)
+        self._filled = int(np.count_nonzero(self._pages))
 
     def admits(self, keys: Keys, occurrences: NDArray[np.intp]) -> NDArray[np.bool_]:
         """Count the occurrences of these distinct keys, and say which have now been seen enough."""

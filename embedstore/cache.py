@@ -107,3 +107,14 @@ def _lookup(index: NDArray[np.int32], cached: Keys, keys: Keys) -> Slots:
 def _insert(index: NDArray[np.int32], cached: Keys, slots: Slots) -> None:
     for slot in slots:
         index[_probe(index, cached, cached[slot])] = slot
+
+
+@numba.njit(cache=True)
+def stamp(marks: NDArray[np.int64], slots: Slots, mark: int) -> int:
+    """Set the mark on these slots, and count those that did not have it."""
+    count = 0
+    for slot in slots:
+        if slot >= 0 and marks[slot] != mark:
+            marks[slot] = mark
+            count += 1
+    return count

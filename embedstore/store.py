@@ -64,6 +64,11 @@ class Store:
             self.tables[name] = Table(self._journal, stored, limits, int(self._memory * CACHE_SHARE * share))
         return self.tables[name]
 
+    def fields(self, name: TableName) -> list[Field] | None:
+        """Of a table that has been committed."""
+        stored = StoredTable.load(self._database, name)
+        return stored.info.fields if stored else None
+
     def section(self, name: str) -> Section:
         return Section(self._journal, name)
 

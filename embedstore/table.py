@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ..config.store import Limits
 from .admission import AdmissionSketch
-from .cache import RowCache, Slots
+from .cache import RowCache, Slots, stamp
 from .database import Change
 from .journal import Journal
 from .records import MAX_PAGES, Keys, Names, Rows, StoredTable, as_bytes, names_of
@@ -74,7 +74,7 @@ class Table:
     def find(self, keys: Keys) -> Slots:
         """The rows that exist for these keys. That is no use in the sense of eviction, nor a change."""
         slots = self.cache.lookup(keys)
-        self.cache.step[slots[slots >= 0]] = self._journal.step
+        stamp(self.cache.step, slots, self._journal.step)
         missed = np.flatnonzero(slots < 0)
         self.hits += len(keys) - len(missed)
         self.misses += len(missed)
@@ -84,9 +84,7 @@ class Table:
         return slots
 
     def mark_changed(self, slots: Slots) -> None:
-        clean = np.unique(slots[self.cache.commit[slots] != self._journal.open])
-        self.cache.commit[clean] = self._journal.open
-        self.changed += len(clean)
+        self.changed += stamp(self.cache.commit, slots, self._journal.open)
 
     def attach(self, slots: Slots, numbers: NDArray[np.int64], pages: NDArray[Any]) -> None:
         """Give admitted rows their pages 0, 1, 2 and so on. Only a row's last `MAX_PAGES` are kept."""

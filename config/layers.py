@@ -1,0 +1,85 @@
+"""Settings come in layers: what the store remembers, a TOML file, the environment, then options."""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import inspect
+
+from ..errors import InputError
+from . import Settings
+from .model import PRESETS
+
+Layer = dict[str, Any]
+"""Only what was said, in the shape of the TOML file."""
+ENV_PREFIX = "GYREC_"
+
+
+def gather(file: str | Path | None = None, **options: Mapping[str, Any]) -> Layer:
+    """Check and merge the file, the environment and each section's options. An option of None is unset."""
+    said = {
+        name: {k: v for k, v in keys.items() if v not in (None, {}, [], ())} for name, keys in options.items()
+    }
+    layer = merge(_read_file(Path(file)) if file else {}, _read_environment(), said)
+    resolve(layer)
+    return layer
+
+
+def merge(*layers: Layer) -> Layer:
+    merged: Layer = {}
+    for layer in layers:
+        for key, value in layer.items():
+            both = isinstance(value, dict) and isinstance(merged.get(key), dict)
+            merged[key] = merge(merged[key], value) if both else value
+    return merged
+
+
+def resolve(layer: Layer) -> Settings:
+    _check_keys(layer, inspect.type_info(Settings), "")
+    try:
+        preset = msgspec.convert(layer, Settings, strict=False).model.preset
+        return msgspec.convert(merge({"model": PRESETS.get(preset, {})}, layer), Settings, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"bad setting: {str(error).replace('`$.', '`')}") from error
+
+
+def _read_file(path: Path) -> Layer:
+    try:
+        return tomllib.loads(path.expanduser().read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from error
+
+
+def _read_environment() -> Layer:
+    """GYREC_STORE__MEMORY=2GB sets `store.memory`."""
+    layers = []
+    for name, text in os.environ.items():
+        if name.startswith(ENV_PREFIX) and "__" in name:
+            value: Any = text.split(",") if name.endswith("__POSITIVE") else text
+            for key in reversed(name.removeprefix(ENV_PREFIX).lower().split("__")):
+                value = {key: value}
+            layers.append(value)
+    return merge(*layers)
+
+
+def _check_keys(value: object, kind: inspect.Type, path: str) -> None:
+    while isinstance(kind, inspect.Metadata):
+        kind = kind.type
+    if isinstance(kind, inspect.StructType):
+        known = {field.name: field.type for field in kind.fields}
+    elif isinstance(kind, inspect.DictType) and isinstance(kind.key_type, inspect.LiteralType):
+        known = dict.fromkeys(map(str, kind.key_type.values), kind.value_type)
+    else:
+        return
+    for key, inner in value.items() if isinstance(value, dict) else ():
+        if key not in known:
+            close = difflib.get_close_matches(key.lower(), known, 1)
+            hint = f"did you mean {path}{close[0]}?" if close else f"there are: {', '.join(known)}"
+            raise InputError(f"unknown setting {path}{key}; {hint}")
+        _check_keys(inner, known[key], f"{path}{key}.")

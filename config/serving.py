@@ -1,0 +1,24 @@
+"""How indices are published and served."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from .section import Section
+
+
+class IndexSettings(Section, frozen=True):
+    interval: Annotated[
+        float, Meta(ge=0.1, description="Seconds between generations while `run` learns something")
+    ] = 2.0
+    exact_items: Annotated[
+        int, Meta(ge=1000, description="Up to this many items are searched exactly; more, approximately")
+    ] = 30_000
+    recall: Annotated[
+        float, Meta(gt=0, le=1, description="The recall@20 that approximate search is tuned to at each build")
+    ] = 0.95
+
+
+class HttpSettings(Section, frozen=True):
+    host: Annotated[str, Meta(description="Address to listen on")] = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535, description="0 takes a free one")] = 8000

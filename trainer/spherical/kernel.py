@@ -1,0 +1,143 @@
+"""The spherical objective and its update, fused: gather, normalise, three GEMMs, row-wise Adagrad.
+
+For a batch of pairs (a_i, b_i) of unit vectors, with d² = 2 - 2·cos, the loss of pair i is
+
+    α·s·d²(a_i, b_i) + β·log Σ_j exp(-s·d²(a_i, b_j))
+"""
+
+from typing import NamedTuple
+
+import numba
+import numpy as np
+import scipy.linalg.cython_blas  # noqa: F401  (the BLAS that numba calls; loaded, so that it can be limited)
+from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
+
+from ...config.model import ModelSettings
+from ...ranking.score import Floats
+
+Indices = NDArray[np.int64]
+f32 = np.float32
+EPSILON = f32(1e-12)
+CAUTION = f32(30)
+"""Added to Adagrad's sum. Without it, a row's first update is a full step however little it has to go on."""
+compiled = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+
+
+class Objective(NamedTuple):
+    alpha: float
+    beta: float
+    sharpness: float
+    learning_rate: float
+    retention: float
+    """The share of Adagrad's sum that an update keeps. Under 1, a row never stops learning."""
+    batch_size: int
+
+
+class Side(NamedTuple):
+    """One end of each pair: a table's vectors and Adagrad sums, and each pair's row in them."""
+
+    vectors: Floats
+    sums: Floats
+    rows: Indices
+
+
+def objective(s: ModelSettings) -> Objective:
+    return Objective(s.alpha, s.beta, s.sharpness, s.learning_rate, s.retention, s.batch_size)
+
+
+def random_vectors(count: int, dim: int, rng: np.random.Generator) -> Floats:
+    """Of about unit length."""
+    return (rng.random((count, dim), f32) - f32(0.5)) * f32(np.sqrt(12 / dim))
+
+
+def use_one_core() -> None:
+    """The matrices are too small to share out, and one thread always adds in the same order."""
+    threadpool_limits(1, "blas")
+
+
+@compiled
+def fit(anchors: Side, partners: Side, objective: Objective) -> tuple[float, float]:
+    """Learn the pairs in order. Returns the sums over pairs of d² and of log mean exp(-s·d²)."""
+    size, dim = objective.batch_size, anchors.vectors.shape[1]
+    units, gradients = np.empty((2, size, dim), f32), np.empty((2, size, dim), f32)
+    scales, weights = np.empty((2, size), f32), np.empty(size * size, f32)
+    alignment = uniformity = 0.0
+    for start in range(0, len(anchors.rows), size):
+        n = min(size, len(anchors.rows) - start)
+        a, b, grad_a, grad_b = units[0, :n], units[1, :n], gradients[0, :n], gradients[1, :n]
+        _gather(anchors, start, a, scales[0])
+        _gather(partners, start, b, scales[1])
+        slopes = weights[: n * n].reshape(n, n)
+        np.dot(a, b.T, slopes)
+        distances, partitions = _differentiate(slopes, objective)
+        alignment, uniformity = alignment + distances, uniformity + partitions
+        np.dot(slopes, b, grad_a)
+        np.dot(slopes.T, a, grad_b)
+        _descend(anchors, start, a, scales[0], grad_a, objective)
+        _descend(partners, start, b, scales[1], grad_b, objective)
+    return alignment, uniformity
+
+
+@compiled
+def _gather(side: Side, start: int, units: Floats, scales: Floats) -> None:
+    for i in range(len(units)):
+        vector, unit = side.vectors[side.rows[start + i]], units[i]
+        scales[i] = scale = f32(1) / np.sqrt(dot(vector, vector) + EPSILON)
+        for k in range(len(unit)):
+            unit[k] = vector[k] * scale
+
+
+@compiled
+def _differentiate(cosines: Floats, objective: Objective) -> tuple[float, float]:
+    """Replace each cosine with the loss's slope in it."""
+    scale = f32(2 * objective.sharpness)
+    distances = partitions = 0.0
+    for i in range(len(cosines)):
+        row, total = cosines[i], f32(0)
+        distances += 2 - 2 * row[i]
+        for j in range(len(row)):
+            row[j] = _exp(scale * row[j])
+            total += row[j]
+        partitions += np.log(total / f32(len(row))) - scale
+        repulsion = f32(objective.beta) * scale / total
+        for j in range(len(row)):
+            row[j] *= repulsion
+        row[i] -= f32(objective.alpha) * scale
+    return distances, partitions
+
+
+@compiled
+def _descend(
+    side: Side, start: int, units: Floats, scales: Floats, slopes: Floats, objective: Objective
+) -> None:
+    for i in range(len(units)):
+        row, unit, slope, scale = side.rows[start + i], units[i], slopes[i], scales[i]
+        radial, square = dot(slope, unit), f32(0)
+        for k in range(len(unit)):
+            slope[k] -= radial * unit[k]  # normalising leaves only the tangent part
+            square += slope[k] * slope[k]
+        side.sums[row] = total = f32(objective.retention) * side.sums[row] + square * scale * scale
+        step = f32(objective.learning_rate) * scale / np.sqrt(total + CAUTION)
+        vector = side.vectors[row]
+        for k in range(len(unit)):
+            vector[k] -= step * slope[k]
+
+
+@compiled
+def dot(x: Floats, y: Floats) -> np.float32:
+    total = f32(0)
+    for k in range(len(x)):
+        total += x[k] * y[k]
+    return total
+
+
+@compiled
+def _exp(x: np.float32) -> np.float32:
+    """For |x| ≤ 20, to 3e-5. Unlike the C library's, a loop over this one compiles to SIMD."""
+    y, power = x * f32(1 / 32), f32(1)
+    for term in (7, 6, 5, 4, 3, 2, 1):
+        power = f32(1) + power * y * f32(1 / term)
+    for _ in range(5):
+        power *= power
+    return power

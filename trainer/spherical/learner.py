@@ -1,0 +1,123 @@
+"""Continuous learning. While the kernel learns one step on its own thread, the next one's rows are fetched."""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+import polars as pl
+
+from ...config.model import ModelSettings
+from ...embedstore.cache import Slots
+from ...embedstore.records import Keys
+from ...embedstore.store import Store
+from ...embedstore.table import Admitted, Table
+from ...errors import StoreError
+from ...ranking.rows import item_fields, user_fields
+from ...stream.pairs import Histories, make_pairs
+from . import kernel, popularity
+from .judge import Trials
+from .state import KEY, SECTION, load_state
+from .trials import draw_trials
+
+FIRST_STEP, STEP_GROWTH = 64, 64
+"""A step holds a 64th of the events so far, so that a short log is also judged and learned many times."""
+SMOOTHING_PAIRS = 20_000
+
+
+class Learner:
+    """What it learns depends on the seed and the batches alone: not on memory, timing or restarts."""
+
+    def __init__(self, store: Store, settings: ModelSettings) -> None:
+        self._store, self._settings = store, settings
+        self._objective = kernel.objective(settings)
+        if (stored := store.fields("items")) and (dim := stored[0][2][0]) != settings.dim:
+            raise StoreError(
+                f"the store {store.path} has dimension {dim}, not {settings.dim}; use a new store"
+            )
+        self.users = store.table("users", user_fields(settings.dim), 0.5)
+        self.items = store.table("items", item_fields(settings.dim), 0.5)
+        self.state = load_state(store.section(SECTION))
+        self._thread = ThreadPoolExecutor(1, "gyrec-kernel", kernel.use_one_core)
+        self._work: Future[None] | None = None
+
+    @property
+    def now(self) -> int:
+        return self.state.watermark.now
+
+    def learn(self, events: pl.DataFrame) -> None:
+        done = 0
+        while done < len(events):
+            step = events.slice(done, max(self.state.events // STEP_GROWTH, FIRST_STEP))
+            self._step(step)
+            done += len(step)
+
+    def save(self) -> None:
+        """Put the state into the commit that is open."""
+        self._finish()
+        self._store.section(SECTION).save(KEY, self.state)
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+    def _step(self, events: pl.DataFrame) -> None:
+        state, users, items = self.state, self.users, self.items
+        rng = np.random.default_rng([self._settings.seed, state.events])
+        times, positive = events["timestamp"].to_numpy(), events["label"].to_numpy()
+        before, now = self.now, state.watermark.advance(times)
+        shown = self._admit(items, events["item_id"], rng)
+        actors = self._admit(users, events["user_id"].filter(events["label"]), rng)
+        # A user who has no row yet still counts towards popularity, but makes no pairs.
+        known = np.flatnonzero(positive)[actors.slots >= 0]
+        slots, taken = actors.slots[actors.slots >= 0], shown.keys[known]
+
+        trials = draw_trials(state.pool, users, items, slots, taken, before, rng)
+        histories = Histories(*(users[name] for name in ("history", "length", "last", "burst", "burst_at")))
+        pairs = make_pairs(slots, taken, np.minimum(times[known], now), histories, self._settings.replay, rng)
+        users.attach(pairs.full_users, pairs.full_numbers, pairs.full_rings)
+        # Repeats say little of what others will like, and one busy user is not a crowd.
+        votes = positive.astype(np.float32)
+        votes[known] = pairs.novel / np.sqrt(pairs.burst)
+        popularity.count(items, shown.slots, now - times, votes, now)
+        state.pool.refresh(taken, items.cache.keys[shown.fresh], len(items), rng)
+
+        item_pairs = self._slots_of(pairs.items)
+        user_pairs = np.tile(np.stack([slots, shown.slots[known]], 1), (1 + self._settings.replay, 1))
+        mixed = [_shuffled(some, rng) for some in (item_pairs, user_pairs)]
+        state.events, state.positives = state.events + len(events), state.positives + len(actors.slots)
+        self._finish()
+        self._work = self._thread.submit(self._train, trials, *mixed)
+        self._store.end_step(self._work)
+
+    def _admit(self, table: Table, ids: pl.Series, rng: np.random.Generator) -> Admitted:
+        admitted = table.admit(ids, self.now)
+        table["vector"][admitted.fresh] = kernel.random_vectors(len(admitted.fresh), self._settings.dim, rng)
+        return admitted
+
+    def _slots_of(self, keys: Keys) -> Slots:
+        slots = self.items.find(keys.ravel())
+        self.items.mark_changed(slots)
+        return slots.reshape(keys.shape)
+
+    def _train(self, trials: Trials | None, item_pairs: Slots, user_pairs: Slots) -> None:
+        state = self.state
+        users, items = ((table["vector"], table["adagrad"]) for table in (self.users, self.items))
+        if trials:
+            state.judge.hear(trials, users, items)
+        for anchors, (left, right) in ((items, item_pairs), (users, user_pairs)):
+            if count := len(left):
+                distance, spread = kernel.fit(
+                    kernel.Side(*anchors, left), kernel.Side(*items, right), self._objective
+                )
+                state.pairs += count
+                share = min(count / min(state.pairs, SMOOTHING_PAIRS), 1)
+                state.alignment += share * (distance / count - state.alignment)
+                state.uniformity += share * (spread / count - state.uniformity)
+
+    def _finish(self) -> None:
+        if self._work:
+            self._work.result()
+
+
+def _shuffled(pairs: Slots, rng: np.random.Generator) -> Slots:
+    """The pairs whose two rows exist, in random order, as a row of anchors and a row of partners."""
+    whole = np.flatnonzero((pairs[:, 0] >= 0) & (pairs[:, 1] >= 0))
+    return np.ascontiguousarray(pairs.T).take(rng.permutation(whole), axis=1)

@@ -1,0 +1,27 @@
+"""All that the learner keeps beside its rows."""
+
+import msgspec
+
+from ...embedstore.section import StoredSection
+from ...stream.watermark import Watermark
+from .judge import Judge
+from .trials import Pool
+
+SECTION, KEY = "spherical", "state"
+
+
+class State(msgspec.Struct):
+    events: int = 0
+    positives: int = 0
+    pairs: int = 0
+    alignment: float = 0.0
+    """Mean squared distance within recent pairs: 2 for random vectors, less as they learn."""
+    uniformity: float = 0.0
+    """Mean log of exp(-s·d²) over recent batches: near 0 only if the vectors have collapsed."""
+    watermark: Watermark = msgspec.field(default_factory=Watermark)
+    pool: Pool = msgspec.field(default_factory=Pool)
+    judge: Judge = msgspec.field(default_factory=Judge)
+
+
+def load_state(section: StoredSection) -> State:
+    return section.load(KEY, State)
