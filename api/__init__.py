@@ -1,0 +1,28 @@
+"""gyrec from Python: `from gyrec import api`. Each function does what the command of its name does."""
+
+from ..errors import GyrecError, InputError, StoreError
+from ..pipeline.status import Status
+from .learning import Options, embed, run, train
+from .maintenance import backup, export, forget, publish, release, restore, rollback, status, update_catalog
+from .recommending import Recommender
+
+__all__ = [
+    "GyrecError",
+    "InputError",
+    "Options",
+    "Recommender",
+    "Status",
+    "StoreError",
+    "backup",
+    "embed",
+    "export",
+    "forget",
+    "publish",
+    "release",
+    "restore",
+    "rollback",
+    "run",
+    "status",
+    "train",
+    "update_catalog",
+]

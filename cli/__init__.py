@@ -1,0 +1,30 @@
+"""The `gyrec` command: parse, call, print. Heavy libraries are imported inside commands."""
+
+import signal
+import sys
+
+import typer
+
+from ..errors import GyrecError
+from . import answer, learn, maintain, serve
+from .output import configure_logging, say
+
+app = typer.Typer(
+    help="Recommendations that are seconds old, learned from a Kafka topic or a log file.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for commands in (learn, answer, serve, maintain):
+    app.add_typer(commands.app)
+
+
+def main() -> None:
+    configure_logging()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as on Ctrl-C: commit, then exit
+    try:
+        app()
+    except (GyrecError, OSError) as error:
+        say(f"error: {error}")
+        sys.exit(1)

@@ -19,12 +19,14 @@ Layer = dict[str, Any]
 ENV_PREFIX = "GYREC_"
 
 
-def gather(file: str | Path | None = None, **options: Mapping[str, Any]) -> Layer:
-    """Check and merge the file, the environment and each section's options. An option of None is unset."""
+def gather(
+    file: str | Path | None = None, given: Mapping[str, Any] | None = None, /, **options: Mapping[str, Any]
+) -> Layer:
+    """Check and merge the file, the environment, a `given` layer and each section's options that are set."""
     said = {
         name: {k: v for k, v in keys.items() if v not in (None, {}, [], ())} for name, keys in options.items()
     }
-    layer = merge(_read_file(Path(file)) if file else {}, _read_environment(), said)
+    layer = merge(_read_file(Path(file)) if file else {}, _read_environment(), dict(given or {}), said)
     resolve(layer)
     return layer
 

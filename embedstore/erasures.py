@@ -6,6 +6,7 @@ reader obeys it at once. It holds digests, never the ids themselves.
 
 import hashlib
 import re
+import threading
 from collections import defaultdict
 from pathlib import Path
 
@@ -26,7 +27,7 @@ class Erasures:
         """Table and hash of each erased id, oldest first."""
         self._digests: defaultdict[str, set[bytes]] = defaultdict(set)
         self._hashes: dict[str, Keys] = {}
-        self._size = 0
+        self._size, self._lock = 0, threading.Lock()
         self.refresh()
 
     def add(self, table: str, ids: pl.Series) -> None:
@@ -44,9 +45,11 @@ class Erasures:
         self.refresh()
 
     def refresh(self) -> None:
-        if not self._path.exists() or self._path.stat().st_size == self._size:
-            return
-        content = self._path.read_bytes()
+        with self._lock:
+            if self._path.exists() and self._path.stat().st_size != self._size:
+                self._read(self._path.read_bytes())
+
+    def _read(self, content: bytes) -> None:
         for table, key, digest in ENTRY.findall(content)[len(self.entries) :]:
             self._digests[table.decode()].add(digest)
             self.entries.append((table.decode(), int(key, 16)))
@@ -61,11 +64,11 @@ class Erasures:
         return self._hashes.get(table, np.empty(0, np.uint64))
 
     def covers(self, table: str, ids: pl.Series) -> NDArray[np.bool_]:
-        if not len(self.hashes(table)):
-            return np.zeros(len(ids), bool)
-        return self.covers_names(table, names_of(ids))
+        return self.covers_names(table, names_of(ids)) if table in self._hashes else np.zeros(len(ids), bool)
 
     def covers_names(self, table: str, names: Names) -> NDArray[np.bool_]:
+        if table not in self._hashes:
+            return np.zeros(len(names), bool)
         covered = np.isin(hash_names(names), self.hashes(table))
         covered[covered] = [_digest(name) in self._digests[table] for name in names[covered]]
         return covered

@@ -2,10 +2,11 @@
 
 import fcntl
 import os
+import shutil
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
@@ -44,6 +45,16 @@ def is_vacant(store: Path) -> bool:
         return not store.exists()
     names = {entry.name for entry in store.iterdir()} - {"lost+found", ".DS_Store"}
     return not names or (LOCK in names and names <= {LOCK, DATABASE, f".{MARKER}"})
+
+
+def vacate(store: Path, *, keep_folder: bool) -> None:
+    """Take back a store that holds nothing yet."""
+    (store / MARKER).unlink(missing_ok=True)
+    shutil.rmtree(store / DATABASE, ignore_errors=True)
+    (store / LOCK).unlink()
+    if not keep_folder:
+        with suppress(OSError):
+            store.rmdir()
 
 
 def mark(store: Path) -> None:

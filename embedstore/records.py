@@ -92,9 +92,8 @@ class StoredTable:
             keys[names == np.array(alias.encode(), object)] = key
         return keys
 
-    def find(self, ids: pl.Series) -> tuple[NDArray[np.intp], Rows]:
+    def find(self, names: Names) -> tuple[NDArray[np.intp], Rows]:
         """Which of the ids have a row, and those rows."""
-        names = names_of(ids)
         found, rows = self.fetch(self.keys_of(names))
         own = rows.names == names[found]
         return found[own], rows.take(own)
@@ -104,9 +103,9 @@ class StoredTable:
         found = [position for position, value in enumerate(values) if value is not None]
         return np.array(found, np.intp), self._unpack(keys[found], list(filter(None, values)))
 
-    def pages(self, rows: Rows) -> list[bytes]:
-        """The pages of all these rows: `rows.fields["pages"]` of them for each."""
-        return self.database.get(self._page_keys(rows))  # type: ignore[return-value]
+    def pages(self, rows: Rows) -> list[bytes | None]:
+        """`rows.fields["pages"]` pages for each row; None if the row has gone since it was read."""
+        return self.database.get(self._page_keys(rows))
 
     def scan(self) -> Iterator[Rows]:
         """Every row, in key order, which is a random order of ids."""

@@ -34,13 +34,18 @@ class Store:
         """Open the store at `path`, or make one if nothing is there."""
         self.path, self.settings, self._memory = path, settings, parse_size(settings.memory)
         self.tables: dict[str, Table] = {}
+        self.on_commit: Callable[[], Callable[[], None]] | None = None
+        """Adds state to every commit, whoever starts it, and returns what to do once that is durable."""
         with ExitStack() as opened, folder.explained(path):
             if not folder.is_vacant(path):
                 folder.check_format(path)
+            existed = path.exists()
             path.mkdir(parents=True, exist_ok=True)
             lock = opened.enter_context(folder.lock(path))
             if not (new := folder.is_vacant(path)):
                 _check_contents(path)
+            self._used = not new
+            opened.callback(lambda: self._used or folder.vacate(path, keep_folder=existed))
             folder.sign(lock)
             self._database = Primary(path, self._memory, create=new)
             opened.callback(self._database.close)
@@ -83,10 +88,12 @@ class Store:
         changed = sum(table.changed * table.stored.dtype.itemsize for table in self.tables.values())
         return changed + len(self._journal.pending) * PENDING_ENTRY_BYTES > self._memory * COMMIT_SHARE
 
-    def commit(self, then: Callable[[], None] | None = None) -> None:
-        """Copy all changes and write them in the background. `then` runs once they are durable."""
+    def commit(self) -> None:
+        """Copy all changes and write them in the background."""
         self._journal.await_borrower()
         self._journal.await_write()
+        then = self.on_commit() if self.on_commit else None
+        self._used = True
         self._journal.write([table.take_changes() for table in self.tables.values()], then)
 
     def wait(self) -> None:
@@ -130,7 +137,7 @@ class Store:
         self._database.compact(prefix, prefix + b"\xff")
 
     def close(self) -> None:
-        """Changes made since the last commit are dropped."""
+        """Changes made since the last commit are dropped, and so is a new store that never had one."""
         with self._opened:
             self.wait()
             self._database.flush()  # readers then have no log to replay

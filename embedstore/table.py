@@ -98,13 +98,16 @@ class Table:
         np.add.at(self["page_bytes"], added, size)
         self.info.size += len(added) * size
 
+    def changed_slots(self) -> Slots:
+        """Since the last commit."""
+        return np.flatnonzero(self.cache.commit[: len(self.cache.names)] == self._journal.open)
+
     def take_changes(self) -> Iterable[Change]:
         """A copy of the changed rows, for the commit that is open."""
         if self._sketch:
             self._sketch.save()
         self._journal.pending.update([self.stored.pack_info()])
-        slots = np.flatnonzero(self.cache.commit[: len(self.cache.names)] == self._journal.open)
-        self.changed = 0
+        slots, self.changed = self.changed_slots(), 0
         return self.stored.pack(
             self.cache.copy(slots[np.argsort(self.cache.keys[slots])])
         )  # sorted is faster

@@ -54,6 +54,11 @@ class Draft:
         self.append(f"{name}.offsets", start + np.cumsum(lengths, dtype=np.int64))
         self.append(name, np.frombuffer(texts.str.join("").cast(pl.Binary).item(), np.uint8))
 
+    def read(self, name: str) -> NDArray[Any]:
+        """A copy, which unlike a map leaves memory when it is dropped."""
+        info = self._arrays[name]
+        return np.fromfile(self.path / name, info.dtype).reshape(info.shape)
+
     def share(self, earlier: "Generation", prefix: str) -> None:
         """Take over, without copying, the arrays of an earlier generation whose names start so."""
         for name, info in earlier.manifest.arrays.items():

@@ -13,7 +13,7 @@ from ..embedstore.folder import explained, write_atomically
 from ..errors import InputError, StoreError
 from .generation import Draft, Generation
 
-Kind = Literal["recommend", "search"]
+Kind = Literal["recommend", "search", "catalog"]
 INDEX, POINTER, DRAFT, LOCK = "index", "current.json", "draft", "publisher.lock"
 KEPT = 3
 
@@ -73,7 +73,7 @@ class Generations:
                 draft.path.rename(self.path / str(number))
             except UnfitError as error:
                 self._point(msgspec.structs.replace(pointer, held_back=str(error)))
-                raise
+                raise UnfitError(f"the new {self.kind} index is held back: {error}") from error
             finally:
                 shutil.rmtree(draft.path, ignore_errors=True)
             pointer = Pointer(pointer.current if pointer.pinned else number, number, pointer.pinned)
@@ -98,6 +98,15 @@ class Generations:
         with self._updating() as pointer:
             self._point(Pointer(pointer.latest, pointer.latest))
             return pointer.latest
+
+    def copy_current(self, store: Path) -> None:
+        """Make the served generation the only one of another store."""
+        if self.path.exists():
+            with self._updating() as pointer:
+                if number := pointer.current:
+                    copy = Generations(store, self.kind)
+                    shutil.copytree(self.path / str(number), copy.path / str(number))
+                    copy._point(Pointer(number, number, pointer.pinned))
 
     @contextmanager
     def _updating(self) -> Iterator[Pointer]:

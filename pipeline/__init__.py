@@ -1,0 +1,1 @@
+"""The running system, which the commands and the Python API both call."""

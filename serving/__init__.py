@@ -1,0 +1,1 @@
+"""Retrieval, and its HTTP face."""

@@ -71,7 +71,7 @@ def assert_stored(path, model):
         assert table.info.rows == len(model.rows)
         assert table.info.size == sum(len(value) for _, value in reader.database.items(table.prefix))
         assert dict(reader.section("notes").items()) == model.notes
-        asked = pl.Series([*model.rows, "stranger"])
+        asked = records.names_of(pl.Series([*model.rows, "stranger"]))
         assert table.find(asked)[1].fields["total"].tolist() == list(model.rows.values())
 
 

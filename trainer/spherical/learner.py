@@ -1,4 +1,4 @@
-"""Continuous learning. While the kernel learns one step on its own thread, the next one's rows are fetched."""
+"""Continuous learning. While the kernel learns one step on its thread, the next one's rows are fetched."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
 

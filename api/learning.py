@@ -1,0 +1,87 @@
+"""Training, running and embedding."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal, TypedDict, Unpack
+
+import polars as pl
+
+from ..config.layers import Layer, gather, resolve
+from ..config.model import Preset
+from ..pipeline import embedding, training
+from ..pipeline.progress import Progress
+from ..pipeline.status import Status
+from .maintenance import Place, status
+
+Sources = Place | Sequence[Place]
+
+
+class Options(TypedDict, total=False):
+    """As the command's options. `settings` holds anything else, in the shape of the TOML file."""
+
+    config: Place | None
+    settings: Mapping[str, Any] | None
+    columns: Mapping[str, str] | None
+    positive: Sequence[str] | None
+    date_order: Literal["auto", "day-first", "month-first"] | None
+    on_overlap: Literal["stop", "newer"] | None
+    preset: Preset | None
+    dim: int | None
+    seed: int | None
+    memory: str | None
+
+
+def train(
+    sources: Sources,
+    store: Place,
+    *,
+    catalog: Place | None = None,
+    progress: Progress | None = None,
+    **options: Unpack[Options],
+) -> Status:
+    """Learn what is new in files, folders or `kafka://HOST:PORT/TOPIC`, and publish."""
+    training.train(specs(sources), Path(store), layer_of(options), catalog, progress)
+    return status(store)
+
+
+@contextmanager
+def run(
+    sources: Sources, store: Place, *, port: int = 0, catalog: Place | None = None, **options: Unpack[Options]
+) -> Iterator[str]:
+    """Consume, learn, re-index and serve in the background while the block runs. Yields the server's URL."""
+    from ..pipeline.live import Live  # the web framework is slow to import
+
+    layer = layer_of(options, http={"port": port})
+    with Live(specs(sources), Path(store), layer, catalog) as live, ThreadPoolExecutor(1) as thread:
+        consuming = thread.submit(live.consume)
+        try:
+            yield live.url
+        finally:
+            live.stop.set()
+            consuming.result()
+
+
+def embed(
+    edges: Place, *, epochs: int | None = None, progress: Progress | None = None, **options: Unpack[Options]
+) -> pl.DataFrame:
+    """`node_id` and a unit `vector` for each node of a table of `source` and `target`."""
+    return embedding.embed(Path(edges), resolve(layer_of(options)), epochs, progress)
+
+
+def specs(sources: Sources) -> list[str]:
+    return [str(sources)] if isinstance(sources, Place) else list(map(str, sources))
+
+
+def layer_of(options: Options, **sections: Mapping[str, Any]) -> Layer:
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"unknown option {min(unknown)!r}; there are: {', '.join(Options.__annotations__)}")
+    return gather(
+        options.get("config"),
+        options.get("settings"),
+        input={key: options.get(key) for key in ("columns", "positive", "date_order", "on_overlap")},
+        model={key: options.get(key) for key in ("preset", "dim", "seed")},
+        store={"memory": options.get("memory")},
+        **sections,
+    )

@@ -1,0 +1,72 @@
+"""Inspecting and looking after a store. All of it works while another process trains."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import polars as pl
+
+from ..config.layers import gather, resolve
+from ..embedstore.folder import check_format
+from ..embedstore.reader import StoreReader
+from ..errors import StoreError
+from ..indexer import catalog
+from ..indexer.generations import Generations, Kind
+from ..pipeline import backups, exporting, forgetting, publishing, training
+from ..pipeline.status import Status, read_status
+
+Place = str | Path
+
+
+def status(store: Place) -> Status:
+    with StoreReader(Path(store)) as reader:
+        return read_status(reader)
+
+
+def export(store: Place, what: exporting.What = "items") -> pl.DataFrame:
+    """The unit vectors of items or users, or the rejected records."""
+    return pl.concat([*exporting.export(Path(store), what)] or [pl.DataFrame()])
+
+
+def update_catalog(
+    file: Place, store: Place, *, config: Place | None = None, columns: Mapping[str, str] | None = None
+) -> int:
+    """Apply a table of `item_id` with `title`, `category` or `in_stock`, and count the listed items."""
+    check_format(Path(store))
+    changes = training.read_catalog(file, resolve(gather(config, input={"columns": columns})))
+    return catalog.update_catalog(Path(store), changes)
+
+
+def publish(store: Place, *, force: bool = False, config: Place | None = None) -> int:
+    """Build a generation from the last commit, end any rollback, and return the generation served."""
+    if not publishing.Publisher(Path(store), resolve(gather(config)).index).publish(always=True, force=force):
+        raise StoreError(f"{store} has learned no events yet, so there is nothing to publish")
+    return release(store)
+
+
+def rollback(store: Place, index: Kind = "recommend", to: int | None = None) -> int:
+    """Serve an earlier generation until `release`, and return its number."""
+    check_format(Path(store))
+    return Generations(Path(store), index).rollback(to)
+
+
+def release(store: Place, index: Kind = "recommend") -> int:
+    check_format(Path(store))
+    return Generations(Path(store), index).release()
+
+
+def forget(store: Place, *, users: Iterable[str] = (), items: Iterable[str] = ()) -> bool:
+    """Erase users and withdraw items for good. False if the writer was too busy to wipe the disk in time."""
+    return forgetting.forget(Path(store), listed(users), listed(items))
+
+
+def backup(store: Place, out: Place) -> None:
+    backups.backup(Path(store), Path(out))
+
+
+def restore(backup: Place, store: Place, *, replace: bool = False) -> None:
+    backups.restore(Path(backup), Path(store), replace=replace)
+
+
+def listed(ids: Iterable[str]) -> list[str]:
+    """One id is not a list of its letters."""
+    return [ids] if isinstance(ids, str) else list(ids)

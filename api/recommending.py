@@ -1,0 +1,54 @@
+"""Answers as data frames."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Self, TypedDict, Unpack
+
+import polars as pl
+
+from ..pipeline.exporting import as_frame, recommendations
+from ..serving import recommender
+from ..serving.stock import Filter
+from .maintenance import Place, listed
+
+
+class Filters(TypedDict, total=False):
+    categories: Iterable[str]
+    allow: Iterable[str]
+    deny: Iterable[str]
+
+
+class Recommender:
+    """Each call answers from the store's latest commit and generation."""
+
+    def __init__(self, store: Place) -> None:
+        self._inner = recommender.Recommender(Path(store))
+
+    def recommend(self, users: Iterable[str], k: int = 10, **filters: Unpack[Filters]) -> pl.DataFrame:
+        """`user_id`, `rank`, `item_id`, `score`, for one user or many."""
+        self._inner.refresh()
+        ids = pl.Series(listed(users), dtype=pl.String)
+        return pl.concat(recommendations(self._inner, ids, k, _filter(filters)))
+
+    def recommend_after(self, items: Iterable[str], k: int = 10, **filters: Unpack[Filters]) -> pl.DataFrame:
+        """`rank`, `item_id`, `score`, for an anonymous visitor with these recent items, oldest first."""
+        self._inner.refresh()
+        return as_frame(self._inner.recommend_after([listed(items)], k, _filter(filters)))
+
+    def similar(self, item: str, k: int = 10, **filters: Unpack[Filters]) -> pl.DataFrame:
+        """`rank`, `item_id`, `score`."""
+        self._inner.refresh()
+        return as_frame(self._inner.similar([item], k, _filter(filters)))
+
+    def close(self) -> None:
+        self._inner.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _filter(filters: Filters) -> Filter:
+    return Filter(**{name: listed(ids) for name, ids in filters.items()})  # type: ignore[arg-type]

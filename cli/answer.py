@@ -1,0 +1,73 @@
+"""Commands that answer from a store."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ..errors import InputError
+from . import options as o
+from .output import progress, show
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from ..serving.recommender import Recommender
+
+app = typer.Typer()
+Category = Annotated[list[str] | None, typer.Option(help="Only items of this category in the catalog.")]
+
+
+@app.command()
+def recommend(
+    store: o.Store,
+    user: Annotated[str | None, typer.Option(metavar="ID", help="One user.")] = None,
+    users: Annotated[Path | None, typer.Option(metavar="FILE", help="A table with a user_id column.")] = None,
+    k: o.K = 10,
+    category: Category = None,
+    column: o.Column = None,
+    out: o.Out = None,
+) -> None:
+    """Recommend items that a user has not had yet. An unknown user gets what is trending."""
+    import polars as pl
+
+    from ..pipeline.exporting import recommendations
+    from ..serving.recommender import Recommender
+    from ..serving.stock import Filter
+    from ..stream.tables import read_table
+
+    if (user is None) == (users is None):
+        raise InputError("give either --user ID or --users FILE")
+    columns = o.input_options(column)["columns"]
+    ids = read_table(users, ["user_id"], columns=columns)["user_id"] if users else pl.Series([user])
+    with closing(Recommender(store)) as recommender, progress() as report:
+        frames = recommendations(recommender, ids, k, Filter(category or ()), report if out else None)
+        show(frames if out else _with_titles(frames, recommender), out)
+
+
+@app.command()
+def similar(
+    store: o.Store,
+    item: Annotated[str, typer.Option(metavar="ID", help="The item to start from.")],
+    k: o.K = 10,
+    category: Category = None,
+    out: o.Out = None,
+) -> None:
+    """List the items nearest to an item."""
+    from ..pipeline.exporting import as_frame
+    from ..serving.recommender import Recommender
+    from ..serving.stock import Filter
+
+    with closing(Recommender(store)) as recommender:
+        frames = [as_frame(recommender.similar([item], k, Filter(category or ())))]
+        show(frames if out else _with_titles(frames, recommender), out)
+
+
+def _with_titles(frames: Iterable["pl.DataFrame"], recommender: "Recommender") -> Iterator["pl.DataFrame"]:
+    import polars as pl
+
+    for frame in frames:
+        titles = pl.Series("title", recommender.titles(frame["item_id"].to_list()), pl.String)
+        yield frame.with_columns(titles) if recommender.view.catalog else frame

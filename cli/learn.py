@@ -1,0 +1,119 @@
+"""Commands that learn."""
+
+import tempfile
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from . import options as o
+from .output import progress, say, show
+
+app = typer.Typer()
+
+
+@app.command()
+def train(
+    sources: o.Sources,
+    store: o.Store,
+    catalog: o.Catalog = None,
+    config: o.Config = None,
+    column: o.Column = None,
+    positive: o.Positive = None,
+    date_order: o.DateOrder = None,
+    on_overlap: o.OnOverlap = None,
+    preset: o.Preset = None,
+    dim: o.Dim = None,
+    seed: o.Seed = None,
+    memory: o.Memory = None,
+) -> None:
+    """Learn from sources to their end, and publish. Run again, it learns only what is new."""
+    from .. import api
+
+    started = time.monotonic()
+    try:
+        with progress() as report:
+            status = api.train(
+                sources,
+                store,
+                catalog=catalog,
+                progress=report,
+                config=config,
+                preset=preset,
+                dim=dim,
+                seed=seed,
+                memory=memory,
+                **o.input_options(column, positive, date_order, on_overlap),
+            )
+    except KeyboardInterrupt:
+        say("stopped; what was learned is committed, and the same command goes on from there")
+        raise
+    print(
+        f"{status.events_learned:,} events of {status.users:,} users and {status.items:,} items learned; "
+        f"generation {status.generation} ({time.monotonic() - started:.1f} s)"
+    )
+    if status.events_rejected:
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in status.rejected.items())
+        say(f"rejected: {reasons}. See them: gyrec export --store {store} --what rejects --out rejects.csv")
+
+
+@app.command()
+def embed(
+    edges: Annotated[Path, typer.Argument(help="A table with the columns source and target.")],
+    out: o.RequiredOut,
+    dim: o.Dim = None,
+    epochs: Annotated[int | None, typer.Option(min=1, help="Times each edge is learned.")] = None,
+    preset: o.Preset = None,
+    seed: o.Seed = None,
+    column: o.Column = None,
+    config: o.Config = None,
+) -> None:
+    """Embed any graph: a unit vector for each node."""
+    from .. import api
+    from ..stream.tables import check_writable
+
+    check_writable(out)
+    columns = o.input_options(column)["columns"]
+    with progress() as report:
+        nodes = api.embed(
+            edges,
+            epochs=epochs,
+            progress=report,
+            config=config,
+            columns=columns,
+            preset=preset,
+            dim=dim,
+            seed=seed,
+        )
+    show([nodes], out)
+    say(f"{len(nodes):,} nodes written to {out}")
+
+
+@app.command()
+def demo(
+    store: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep the store here.")] = None,
+) -> None:
+    """Train on a generated shop and show recommendations."""
+    from .. import api
+    from ..synthetic.shop import generate_shop
+
+    events, catalog = generate_shop()
+    print(f"A generated shop, not real data: {len(events):,} impressions of {len(catalog)} items.")
+    with tempfile.TemporaryDirectory() as folder, progress() as report:
+        events.write_parquet(log := Path(folder, "events.parquet"))
+        catalog.write_parquet(listing := Path(folder, "catalog.parquet"))
+        status = api.train(log, store := store or Path(folder, "store"), catalog=listing, progress=report)
+        with api.Recommender(store) as shop:
+            liked = events.filter(user_id="shopper-7", label=1).join(catalog, on="item_id").tail(5)
+            parts = {
+                "shopper-7 last clicked": liked.select("item_id", "title", "category"),
+                "Recommended for shopper-7": shop.recommend("shopper-7", 5).join(catalog, on="item_id"),
+                "Similar to the red teapot": shop.similar("sku-0", 5).join(catalog, on="item_id"),
+                "Trending, for a new visitor": shop.recommend("new", 5).join(catalog, on="item_id"),
+            }
+    for title, frame in parts.items():
+        print(f"\n{title}:")
+        show([frame.sort("rank").drop("user_id", strict=False) if "rank" in frame else frame], None)
+    mrr, trending = status.quality["mrr"], status.quality["trending_mrr"]
+    print(f"\nMRR on clicks that it had not yet learned: {mrr:.3f}, against {trending:.3f} for trending.")

@@ -1,0 +1,126 @@
+"""Commands that inspect and look after a store."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from . import options as o
+from .output import printable, say, show
+
+app = typer.Typer()
+
+
+@app.command()
+def status(store: o.Store, json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
+    """Show what a store has learned, rejected, evicted and published."""
+    import msgspec
+
+    from ..embedstore.reader import StoreReader
+    from ..pipeline.status import read_status
+
+    with StoreReader(store) as reader:
+        found = read_status(reader)
+    if json:
+        print(msgspec.json.format(msgspec.json.encode(found).decode()))
+    else:
+        print("\n".join(_lines(msgspec.to_builtins(found), "")))
+
+
+@app.command()
+def export(
+    store: o.Store,
+    out: o.RequiredOut,
+    what: Annotated[Literal["items", "users", "rejects"], typer.Option(help="What to write.")] = "items",
+) -> None:
+    """Write the unit vectors of items or users, or the rejected records with their reasons."""
+    from ..pipeline import exporting
+
+    show(exporting.export(store, what), out)
+
+
+@app.command()
+def catalog(file: Path, store: o.Store, column: o.Column = None, config: o.Config = None) -> None:
+    """Change titles, categories or stock, without training. Other items stay as they are."""
+    from .. import api
+
+    listed = api.update_catalog(file, store, config=config, columns=o.input_options(column)["columns"])
+    print(f"the catalog lists {listed:,} items")
+
+
+@app.command()
+def publish(
+    store: o.Store,
+    force: Annotated[bool, typer.Option("--force", help="Publish even what would be held back.")] = False,
+    config: o.Config = None,
+) -> None:
+    """Build a generation from the last commit and serve it. This ends a rollback."""
+    from .. import api
+
+    print(f"serving generation {api.publish(store, force=force, config=config)}")
+
+
+@app.command()
+def rollback(
+    store: o.Store,
+    to: Annotated[int | None, typer.Option(help="A generation that is still kept.")] = None,
+    release: Annotated[bool, typer.Option("--release", help="Serve the newest generation again.")] = False,
+    index: Annotated[
+        Literal["recommend", "search", "catalog"], typer.Option(help="Which index.")
+    ] = "recommend",
+) -> None:
+    """Serve the previous generation, and keep serving it until released."""
+    from .. import api
+
+    if release:
+        print(f"serving generation {api.release(store, index)}")
+    else:
+        print(f"serving generation {api.rollback(store, index, to)} until `gyrec rollback --release`")
+
+
+@app.command()
+def forget(
+    store: o.Store,
+    user: Annotated[list[str] | None, typer.Option(metavar="ID", help="Erase this user.")] = None,
+    item: Annotated[list[str] | None, typer.Option(metavar="ID", help="Withdraw this item.")] = None,
+) -> None:
+    """Erase users or withdraw items for good, also while the store is being trained."""
+    from .. import api
+
+    if not api.forget(store, users=user or (), items=item or ()):
+        say("no longer served, but still on disk: the store's writer is busy. Run this again when it is done")
+        raise typer.Exit(1)
+    print("erased")
+
+
+@app.command()
+def backup(store: o.Store, out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder.")]) -> None:
+    """Copy the last commit and the served indices, with checksums. Training may go on meanwhile."""
+    from .. import api
+
+    api.backup(store, out)
+    print(f"backed up to {out}")
+
+
+@app.command()
+def restore(
+    backup: Annotated[Path, typer.Argument(help="A folder that `gyrec backup` wrote.")],
+    store: o.Store,
+    replace: Annotated[bool, typer.Option("--replace", help="Take the place of the store there.")] = False,
+) -> None:
+    """Verify a backup, and make a store of it."""
+    from .. import api
+
+    api.restore(backup, store, replace=replace)
+    print(f"restored to {store}")
+
+
+def _lines(values: dict[str, Any], indent: str) -> Iterator[str]:
+    for key, value in values.items():
+        name = indent + printable(key.replace("_", " "))
+        if isinstance(value, dict):
+            yield from (name, *_lines(value, indent + "  ")) if value else ()
+        elif value is not None:
+            shown = f"{value:,}" if type(value) is int else f"{value:.3f}" if type(value) is float else value
+            yield f"{name:<28}{shown}"

@@ -1,0 +1,62 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from ..errors import InputError
+
+Sources = Annotated[
+    list[str], Argument(metavar="SOURCE...", help="Files, folders, or kafka://HOST:PORT/TOPIC.")
+]
+Store = Annotated[Path, Option("--store", metavar="DIR", help="The store's folder.")]
+Config = Annotated[Path | None, Option("--config", metavar="FILE", help="A TOML file of settings.")]
+Catalog = Annotated[
+    Path | None, Option("--catalog", metavar="FILE", help="item_id, with title, category and in_stock.")
+]
+Column = Annotated[
+    list[str] | None,
+    Option("--column", metavar="NAME=YOURS", help="Your name for a column, such as user_id=CustomerID."),
+]
+Positive = Annotated[
+    list[str] | None, Option("--positive", metavar="EVENT", help="A label that counts as positive.")
+]
+DateOrder = Annotated[
+    Literal["auto", "day-first", "month-first"] | None, Option("--date-order", help="How to read 01/02/2024.")
+]
+OnOverlap = Annotated[
+    Literal["stop", "newer"] | None,
+    Option("--on-overlap", help="When a changed file repeats learned events: stop, or learn the later ones."),
+]
+Preset = Annotated[
+    Literal["default", "paper"] | None, Option("--preset", help="`paper` is the paper's own objective.")
+]
+Dim = Annotated[int | None, Option("--dim", help="Length of a vector.  [default: 128]")]
+Seed = Annotated[int | None, Option("--seed", help="One seed gives one result.  [default: 0]")]
+Memory = Annotated[
+    str | None, Option("--memory", metavar="SIZE", help="RAM for the store, such as 512MB.  [default: 1GB]")
+]
+K = Annotated[int, Option("-k", help="Results for each request.")]
+Out = Annotated[
+    Path | None, Option("--out", metavar="FILE", help="Write a .csv, .tsv, .jsonl, .json or .parquet file.")
+]
+RequiredOut = Annotated[
+    Path, Option("--out", metavar="FILE", help="A .parquet, .csv, .tsv, .jsonl or .json file.")
+]
+
+
+def input_options(
+    column: list[str] | None,
+    positive: list[str] | None = None,
+    date_order: str | None = None,
+    on_overlap: str | None = None,
+) -> dict[str, Any]:
+    """The `input` section as the options give it."""
+    columns = {}
+    for mapping in column or ():
+        name, _, yours = mapping.partition("=")
+        if not (name.strip() and yours.strip()):
+            raise InputError(f"--column takes NAME=YOURS, such as user_id=CustomerID, not {mapping!r}")
+        columns[name.strip()] = yours.strip()
+    return {"columns": columns, "positive": positive, "date_order": date_order, "on_overlap": on_overlap}

@@ -1,0 +1,81 @@
+"""Results go to standard output; progress and messages go to standard error."""
+
+import logging
+import re
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import polars as pl
+
+LOG_SECONDS = 3
+
+
+def say(message: str) -> None:
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def printable(text: str) -> str:
+    """Users' text must not steer the terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def configure_logging() -> None:
+    logging.getLogger().addHandler(logging.NullHandler())  # libraries' own logs would bury the one clear line
+    logger = logging.getLogger("gyrec")
+    logger.addHandler(logging.StreamHandler())
+    logger.setLevel(logging.INFO)
+    logging.getLogger("uvicorn.error").addHandler(errors := logging.StreamHandler())
+    errors.setLevel(logging.ERROR)
+
+
+def show(frames: Iterable["pl.DataFrame"], out: Path | None) -> None:
+    """Write a file, or print aligned columns."""
+    from ..stream.tables import write_table
+
+    if out:
+        write_table(frames, out)
+        return
+    for number, frame in enumerate(frames):
+        rows = [frame.columns] * (number == 0) + [list(map(_cell, row)) for row in frame.iter_rows()]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        for row in rows:
+            print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str, int, int | None], None]]:
+    """A bar on a terminal; elsewhere a line every few seconds."""
+    if not sys.stderr.isatty():
+        said_at = time.monotonic()
+
+        def log(stage: str, done: int, total: int | None) -> None:
+            nonlocal said_at
+            if time.monotonic() - said_at >= LOG_SECONDS:
+                say(f"{stage}: {done:,} of {total:,}" if total else stage)
+                said_at = time.monotonic()
+
+        yield log
+        return
+    from rich.console import Console
+    from rich.progress import Progress, TaskID
+
+    with Progress(console=Console(stderr=True), transient=True) as bar:
+        tasks: dict[str, TaskID] = {}
+
+        def draw(stage: str, done: int, total: int | None) -> None:
+            if stage not in tasks:
+                for earlier in tasks.values():
+                    bar.update(earlier, visible=False)
+                tasks[stage] = bar.add_task(stage, total=total)
+            bar.update(tasks[stage], completed=done, total=total)
+
+        yield draw
+
+
+def _cell(value: object) -> str:
+    return "" if value is None else f"{value:.4f}" if isinstance(value, float) else printable(str(value))

@@ -1,0 +1,81 @@
+"""What the shop says of its items. It is published on its own, so a change needs no training."""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from ..embedstore.records import Keys, hash_names, names_of
+from ..errors import InputError
+from .generation import Draft, Generation
+from .generations import Generations
+from .item_index import match
+from .top import Ints
+
+REQUIRED, OPTIONAL = ("item_id",), ("title", "category", "in_stock")
+STOCK = {"true": True, "yes": True, "y": True, "false": False, "no": False, "n": False}
+
+
+class Catalog:
+    def __init__(self, generation: Generation) -> None:
+        self.generation = generation
+        self.keys, self.in_stock, self.codes = (generation[name] for name in ("keys", "in_stock", "codes"))
+        self.categories: list[str] = generation.texts("categories").to_pylist()
+        """`codes` point into this list, which begins with the empty category."""
+        self._titles = generation.texts("titles")
+
+    def locate(self, keys: Keys) -> Ints:
+        """-1 for an item that is not listed."""
+        at, found = match(self.keys, keys)
+        return np.where(found, at, -1)
+
+    def titles(self, keys: Keys) -> list[str | None]:
+        rows = self.locate(keys)
+        return [title or None for title in self._titles.take(pa.array(rows, mask=rows < 0)).to_pylist()]
+
+    def frame(self) -> pl.DataFrame:
+        texts = {"item_id": self.generation.texts("ids"), "title": self._titles}
+        category = pl.Series(self.categories).gather(self.codes)
+        return pl.DataFrame({**texts, "category": category, "in_stock": self.in_stock})
+
+
+def parse(texts: pl.DataFrame) -> pl.DataFrame:
+    """From the columns `REQUIRED` and `OPTIONAL`, all text, to what `update_catalog` takes."""
+    return texts.select("item_id", "title", "category", in_stock=_in_stock(texts))
+
+
+def update_catalog(store: Path, changes: pl.DataFrame, removed: pl.Series | None = None) -> int:
+    """Returns how many items are listed. Items that are not named stay as they are, and so do empty cells."""
+    generations = Generations(store, "catalog")
+
+    def build(draft: Draft) -> None:
+        earlier = generations.current()
+        rows = pl.concat([Catalog(earlier).frame(), changes]) if earlier else changes
+        if removed is not None:
+            rows = rows.filter(~pl.col("item_id").is_in(removed.implode()))
+        latest = rows.drop_nulls("item_id").group_by("item_id").agg(pl.all().drop_nulls().last())
+        _write(draft, latest.with_columns(key=hash_names(names_of(latest["item_id"]))).sort("key"))
+
+    return len(generations.publish(build)["keys"])
+
+
+def _in_stock(changes: pl.DataFrame) -> pl.Series:
+    """A word for yes or no, or the number in stock."""
+    text = changes["in_stock"].str.strip_chars().str.to_lowercase()
+    stock = text.replace_strict(STOCK, default=None, return_dtype=pl.Boolean)
+    stock = stock.fill_null(text.cast(pl.Float64, strict=False) > 0)
+    for item, value in changes.filter(stock.is_null() & (text != ""))["item_id", "in_stock"].iter_rows():
+        raise InputError(f"in_stock of item {item!r} is {value!r}; give true, false or a number")
+    return stock
+
+
+def _write(draft: Draft, rows: pl.DataFrame) -> None:
+    category = rows["category"].fill_null("")
+    categories = pl.concat([pl.Series([""]), category]).unique().sort()
+    draft.append("keys", rows["key"].to_numpy())
+    draft.append_texts("ids", rows["item_id"])
+    draft.append_texts("titles", rows["title"])
+    draft.append_texts("categories", categories)
+    draft.append("codes", categories.search_sorted(category).to_numpy().astype(np.int32))
+    draft.append("in_stock", rows["in_stock"].fill_null(True).to_numpy())

@@ -1,0 +1,54 @@
+"""Erasing users and withdrawing items."""
+
+import time
+from pathlib import Path
+
+import polars as pl
+
+from ..config.store import StoreSettings
+from ..embedstore.folder import StoreBusyError
+from ..embedstore.reader import StoreReader
+from ..embedstore.store import Store
+from ..errors import InputError
+from . import rejects
+from .totals import KEY, SECTION, Totals, load_totals
+
+WAIT_SECONDS = 60
+
+
+def forget(store: Path, users: list[str], items: list[str]) -> bool:
+    """Nothing of these is served from now on. Returns whether it has left the disk too.
+
+    The wiping is the writer's work: this process does it if the store is free, and otherwise waits for it.
+    """
+    if not (users or items) or "" in users + items:
+        raise InputError("name the users or items to forget")
+    with StoreReader(store) as reader:
+        for table, ids in (("users", users), ("items", items)):
+            reader.erasures.add(table, pl.Series(ids, dtype=pl.String))
+        wanted, deadline = len(reader.erasures.entries), time.monotonic() + WAIT_SECONDS
+        while load_totals(reader.section(SECTION)).erasures_applied < wanted:
+            if time.monotonic() > deadline:
+                return False
+            try:
+                with Store(store, StoreSettings()) as writable:
+                    apply_erasures(writable, load_totals(writable.section(SECTION)))
+            except StoreBusyError:
+                time.sleep(0.05)
+            reader.refresh()
+    return True
+
+
+def apply_erasures(store: Store, totals: Totals) -> None:
+    """Wipe what has been listed since the last time. Interrupted, it is simply done again."""
+    store.erasures.refresh()
+    if not (new := store.erasures.entries[totals.erasures_applied :]):
+        return
+    for table in sorted({table for table, _ in new}):
+        store.erase(table, [key for name, key in new if name == table])
+        if table == "users":
+            rejects.purge(store, totals.rejects)
+    totals.erasures_applied += len(new)
+    store.section(SECTION).save(KEY, totals)
+    store.commit()
+    store.wait()

@@ -1,0 +1,43 @@
+"""Reading sources to their end."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import polars as pl
+
+from ..config import Settings
+from ..config.layers import Layer, resolve
+from ..indexer import catalog
+from ..stream.tables import read_table
+from .progress import Progress, or_silent
+from .publishing import Publisher
+from .writer import Writer
+
+
+def train(
+    sources: Sequence[str],
+    store: Path,
+    layer: Layer,
+    catalog_file: str | Path | None,
+    progress: Progress | None,
+) -> None:
+    settings, report = resolve(layer), or_silent(progress)
+    listed = read_catalog(catalog_file, settings) if catalog_file else None
+    report("reading", 0, None)
+    _learn(sources, store, layer, report)  # its cache is freed before the index is built
+    report("publishing", 0, None)
+    if listed is not None:
+        catalog.update_catalog(store, listed)
+    Publisher(store, settings.index).publish()
+
+
+def read_catalog(path: str | Path, settings: Settings) -> pl.DataFrame:
+    return catalog.parse(read_table(path, catalog.REQUIRED, catalog.OPTIONAL, settings.input.columns))
+
+
+def _learn(sources: Sequence[str], store: Path, layer: Layer, report: Progress) -> None:
+    with Writer(store, sources, layer, follow=False) as writer:
+        before = writer.totals.events_read
+        for _ in writer.consume():
+            done = writer.totals.events_read - before
+            report("learning", done, done + writer.remaining)
