@@ -6,9 +6,9 @@ import polars as pl
 
 from ..config.stream import InputSettings
 from .batch import EVENT_SCHEMA, REJECT_SCHEMA
-from .messages import JsonDecoder
-from .normalise import KEPT_CHARACTERS, as_rejects, as_text, event_columns, normalise
-from .timestamps import Clock, Style
+from .events.messages import JsonDecoder
+from .events.normalise import KEPT_CHARACTERS, as_rejects, as_text, event_columns, normalise
+from .events.timestamps import Clock, Style
 
 
 class EventDecoder:

@@ -11,8 +11,8 @@ from ..errors import InputError
 from .batch import Batch, Source, empty_batch
 
 if TYPE_CHECKING:
-    from .files import FileSource
-    from .topic import TopicSource
+    from .files.source import FileSource
+    from .kafka.topic import TopicSource
 
 _IDLE_SECONDS = 0.1
 _TURN_SECONDS = 0.01
@@ -34,11 +34,11 @@ def open_sources(
     sources = _Sources(follow, empty_batch(extra))
     try:
         if paths:
-            from .files import FileSource
+            from .files.source import FileSource
 
             sources.files = FileSource(paths, settings, positions, follow, scratch, extra)
         for url in urls:
-            from .topic import TopicSource
+            from .kafka.topic import TopicSource
 
             topic = TopicSource(url, settings, kafka, positions, extra)
             if sources.topics.setdefault(topic.prefix, topic) is not topic:

@@ -12,9 +12,9 @@ import polars as pl
 import pyarrow.parquet as pq
 
 from ..errors import InputError
-from .columns import Columns
-from .normalise import as_text
-from .records import RecordFile
+from .events.columns import Columns
+from .events.normalise import as_text
+from .files.records import RecordFile
 
 # A spreadsheet runs these unless they are plain numbers.
 _FORMULA = r"^(?:\s*[=+\-@]|[\t\r])"

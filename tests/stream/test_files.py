@@ -8,9 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gyrec.errors import InputError
-from gyrec.stream import files, spool
 from gyrec.stream.batch import EVENT_SCHEMA
-from gyrec.stream.progress import identities
+from gyrec.stream.files import source as files
+from gyrec.stream.files import spool
+from gyrec.stream.files.progress import identities
 from tests.stream.reading import HEADER, START, Reader, append, events, lines, save
 
 

@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gyrec.errors import InputError
-from gyrec.stream import lines as line_reader
 from gyrec.stream.batch import EVENT_SCHEMA, REJECT_SCHEMA
+from gyrec.stream.files import lines as line_reader
 from tests.stream.reading import HEADER, START, Reader, events, lines, save
 
 ROWS = events(0, 20)

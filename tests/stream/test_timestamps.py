@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gyrec.stream.timestamps import Clock, Style
+from gyrec.stream.events.timestamps import Clock, Style
 
 MOMENT = 1_706_733_000_000  # 2024-01-31 20:30 UTC
 WRITTEN = [

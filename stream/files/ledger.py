@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 from msgspec.structs import replace
 
-from ..errors import InputError
+from ...errors import InputError
 from .progress import END, Progress, digest_of
 from .scan import IS_EVENT, Scan
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from kafka import KafkaAdminClient, OffsetAndMetadata, TopicPartition
 from kafka.errors import KafkaError, NoError, UnknownTopicOrPartitionError, for_code
 
-from ..config.stream import KafkaSettings
-from ..errors import InputError
+from ...config.stream import KafkaSettings
+from ...errors import InputError
 
 _REFRESH_SECONDS = 1.0
 _LAST_ATTEMPTS = 10

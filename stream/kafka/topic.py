@@ -10,12 +10,12 @@ import msgspec
 from kafka import KafkaConsumer, TopicPartition
 from kafka.errors import KafkaError, LogTruncationError, OffsetOutOfRangeError
 
-from ..config.stream import InputSettings, KafkaSettings
-from ..errors import InputError
-from .batch import BATCH_EVENTS, Batch, empty_batch
+from ...config.stream import InputSettings, KafkaSettings
+from ...errors import InputError
+from ..batch import BATCH_EVENTS, Batch, empty_batch
+from ..decoding import EventDecoder
+from ..events.normalise import Faults
 from .cluster import TopicAdmin
-from .decoding import EventDecoder
-from .normalise import Faults
 
 _Offsets = dict[TopicPartition, int]
 _STALL_TIMEOUTS = 6

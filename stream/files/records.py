@@ -12,12 +12,12 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..errors import InputError
-from .columns import Columns
+from ...errors import InputError
+from ..events.columns import Columns
+from ..events.messages import JsonDecoder, keys_of
+from ..events.normalise import MAX_RECORD_BYTES
 from .delimited import Delimited, find_header
 from .lines import COMPRESSIONS, Lines, open_bytes
-from .messages import JsonDecoder, keys_of
-from .normalise import MAX_RECORD_BYTES
 
 _CHUNK_ROWS = 32_768
 _MAX_ARRAY_BYTES = 64 << 20

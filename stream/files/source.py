@@ -15,9 +15,9 @@ from pathlib import Path
 import msgspec
 import polars as pl
 
-from ..config.stream import InputSettings
-from ..errors import InputError
-from .batch import BATCH_EVENTS, EVENT_SCHEMA, REJECT_SCHEMA, Batch, empty_batch
+from ...config.stream import InputSettings
+from ...errors import InputError
+from ..batch import BATCH_EVENTS, EVENT_SCHEMA, REJECT_SCHEMA, Batch, empty_batch
 from .ledger import PREFIX, Plan, plan_files
 from .progress import Progress
 from .scan import IS_EVENT, EventFile, Scan

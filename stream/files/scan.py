@@ -8,13 +8,13 @@ from pathlib import Path
 
 import polars as pl
 
-from ..config.stream import InputSettings
-from .batch import EVENT_SCHEMA
-from .normalise import UNKNOWN_LABEL, Faults, as_rejects, as_text, event_columns, normalise
+from ...config.stream import InputSettings
+from ..batch import EVENT_SCHEMA
+from ..events.normalise import UNKNOWN_LABEL, Faults, as_rejects, as_text, event_columns, normalise
+from ..events.timestamps import Clock, Style
 from .progress import END, Progress, identities
 from .records import RecordFile
 from .spool import Spool
-from .timestamps import Clock, Style
 
 IS_EVENT = pl.col("reason").is_null()
 _log = logging.getLogger(__name__)

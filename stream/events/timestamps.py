@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from ..errors import InputError
+from ...errors import InputError
 
 _DAY = 86_400_000
 _SERIAL_1970 = 25_569

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from ..config.stream import InputSettings
-from ..errors import InputError
-from .batch import EVENT_SCHEMA
+from ...config.stream import InputSettings
+from ...errors import InputError
+from ..batch import EVENT_SCHEMA
 from .columns import Columns
 from .timestamps import Clock
 

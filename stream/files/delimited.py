@@ -5,8 +5,8 @@ import re
 
 import polars as pl
 
-from .columns import Columns
-from .normalise import MAX_RECORD_BYTES
+from ..events.columns import Columns
+from ..events.normalise import MAX_RECORD_BYTES
 
 _SEPARATORS = ",\t;|"
 _HEADER_WITHIN = 100

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
-from ..errors import StoreError
+from ...errors import StoreError
 
 END = 2**63 - 1
 _VERSION = 1

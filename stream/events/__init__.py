@@ -1,0 +1,1 @@
+"""From a source's names and values to event columns."""

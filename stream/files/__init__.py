@@ -1,0 +1,1 @@
+"""Files and folders, read once whatever their names."""

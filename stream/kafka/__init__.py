@@ -1,0 +1,1 @@
+"""Topics: connections, the two clients, and reading from stored offsets."""
