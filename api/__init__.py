@@ -5,16 +5,20 @@ from ..pipeline.status import Status
 from .learning import Options, embed, run, train
 from .maintenance import backup, export, forget, publish, release, restore, rollback, status, update_catalog
 from .recommending import Recommender
+from .search import Searcher, amcad, evaluate
 
 __all__ = [
     "GyrecError",
     "InputError",
     "Options",
     "Recommender",
+    "Searcher",
     "Status",
     "StoreError",
+    "amcad",
     "backup",
     "embed",
+    "evaluate",
     "export",
     "forget",
     "publish",

@@ -43,13 +43,13 @@ def best_seconds(runs, repeats):
     return {name: min(each) for name, each in times.items()}
 
 
-def plain_torch(queries, points):
+def plain_torch(queries, points, block=256):
     import torch
 
     (x, a, _), (y, b, _) = ([torch.from_numpy(array) for array in side] for side in (queries, points))
     yy, found = (y * y).sum(-1), []
-    for start in range(0, x.shape[1], 32):
-        rows, total = slice(start, start + 32), 0
+    for start in range(0, x.shape[1], block):
+        rows, total = slice(start, start + block), 0
         for m, k in enumerate(CURVATURE.tolist()):
             xy, xx = x[m, rows] @ y[m].T, (x[m, rows] ** 2).sum(-1, keepdim=True)
             norm = ((xx + yy[m] - 2 * xy) / (1 + 2 * k * xy + k * k * xx * yy[m])).clamp_min(0).sqrt()
@@ -75,10 +75,11 @@ def exact(threads):
         "gyrec": lambda: mnn.nearest(queries, ready, K, threads=threads),
         "faiss": lambda: flat.search(np.hstack(queries.coordinates), K),
         "torch": lambda: plain_torch(few, points),
+        "torch_blocked": lambda: plain_torch(few, points, 16),  # small enough for the cache
     }
     agreement = overlap(mnn.nearest(few, ready, K).ids, plain_torch(few, points))
-    rates = {name: (256 if name == "torch" else 2048) * 0.1 / s for name, s in best_seconds(runs, 3).items()}
-    ratios = {f"times_{name}": rates["gyrec"] / rates[name] for name in ("torch", "faiss")}
+    rates = {name: (256 if "torch" in name else 2048) * 0.1 / s for name, s in best_seconds(runs, 3).items()}
+    ratios = {f"times_{name}": rates["gyrec"] / rates[name] for name in list(runs)[1:]}
     return (
         {f"{name}_million_pairs_per_s": rate for name, rate in rates.items()}
         | ratios

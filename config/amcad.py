@@ -4,7 +4,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from ..errors import InputError
 from .section import Section
+from .units import parse_duration
 
 
 class AmcadSettings(Section, frozen=True):
@@ -12,7 +14,7 @@ class AmcadSettings(Section, frozen=True):
         str,
         Meta(
             pattern="^[UHES]{1,8}$",
-            description="A letter for each subspace: U learns its curvature; H, E and S fix it at -1, 0 and 1",
+            description="A letter a subspace: U learns its curvature; H, E and S fix it at -1, 0 and 1",
         ),
     ] = "UU"
     dim: Annotated[int, Meta(ge=2, le=1024, description="Dimensions of all subspaces together")] = 120
@@ -51,3 +53,12 @@ class AmcadSettings(Section, frozen=True):
     depth: Annotated[int, Meta(ge=1, le=1000, description="Neighbours kept for each key of an index")] = 50
     threads: Annotated[int, Meta(ge=1, description="For torch and for building the indices")] = 1
     seed: Annotated[int, Meta(ge=0, description="Of weights and samples")] = 0
+    every: Annotated[
+        str | None, Meta(description="`gyrec run` updates the search model this often, such as `6h`")
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.dim % len(self.spaces):
+            raise InputError(f"amcad.dim ({self.dim}) must be a multiple of the {len(self.spaces)} subspaces")
+        if self.every is not None:
+            parse_duration(self.every)

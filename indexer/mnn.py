@@ -83,7 +83,7 @@ def probe(
     k: int,
     allowed: np.ndarray | None,
 ) -> Found:
-    """Search, for each query, the cells in its row of `visits`. Cell c is candidates `cells[c]:cells[c+1]`."""
+    """Search the cells in each query's row of `visits`. Cell c is candidates `cells[c]:cells[c+1]`."""
     # The nearest cell goes first: after it, the bound rules out most of the others' points.
     turns = (visits + (np.arange(visits.shape[1]) > 0) * len(cells)).ravel()
     order = np.argsort(turns, kind="stable")

@@ -1,4 +1,4 @@
-"""Approximate nearest neighbours for large catalogs: centroids pick cells, whose points are ranked exactly."""
+"""Approximate neighbours for large catalogs: centroids pick cells, whose points are ranked exactly."""
 
 from typing import NamedTuple
 

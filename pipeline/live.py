@@ -18,6 +18,7 @@ from ..indexer.catalog import update_catalog
 from ..monitoring.metrics import Metrics
 from ..serving.http.app import create_app
 from ..serving.recommender import Recommender
+from .amcad_schedule import keep_search_fresh
 from .interrupts import uninterrupted
 from .publishing import Publisher
 from .status import read_status
@@ -52,6 +53,8 @@ class Live:
             )
             for work in (self._refresh, lambda: self.publisher.keep_publishing(self.stop)):
                 opened.callback(self._start(work).join)
+            searching = self._start(lambda: keep_search_fresh(self.writer, sources, layer, catalog, self.stop))
+            opened.callback(searching.join)
             opened.callback(self._start(lambda: server.run([listener])).join)
             opened.callback(setattr, server, "should_exit", True)
             opened.callback(self.stop.set)

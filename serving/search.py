@@ -18,7 +18,7 @@ from .search_queries import Queries, largest
 from .search_steps import compact, scaled
 
 Target = Literal["items", "ads"]
-TARGETS = {"items": ITEM, "ads": AD}
+TARGETS: dict[Target, int] = {"items": ITEM, "ads": AD}
 KEYS, REASONS, REQUEST_CHUNK = 20, 3, 128
 
 

@@ -1,4 +1,4 @@
-"""Reading typed queries: which are known, what text they resemble, and where they lie in the model's space."""
+"""Reading typed queries: which are known, what text they resemble, and where the model puts them."""
 
 import numpy as np
 import polars as pl

@@ -38,6 +38,12 @@ class Encoding(NamedTuple):
     def take(self, nodes: Array) -> "Encoding":
         return Encoding(self.tangents[:, nodes], self.votes[:, :, nodes])
 
+    @staticmethod
+    def join(parts: Sequence["Encoding"]) -> "Encoding":
+        tangents, votes = zip(*parts, strict=True)
+        xp = st.library(tangents[0])
+        return Encoding(xp.concat(tangents, axis=1), xp.concat(votes, axis=2))
+
 
 def encode(weights: Weights, features: Array, hops: Sequence[Hop]) -> Encoding:
     """Encode the last hop's nodes from the pooled `features` (node, all dimensions) of the first's inputs."""

@@ -9,6 +9,8 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from ...errors import GyrecError, InputError
 from ...monitoring.metrics import Metrics
 from ..recommender import MAX_K, Answers, Recommender, UnknownItemError
+from ..search_route import add_search_route
+from ..searcher import Searcher
 
 K = Annotated[int, Query(ge=1, le=MAX_K)]
 
@@ -28,6 +30,8 @@ def create_app(recommender: Recommender, metrics: Metrics) -> FastAPI:
     @app.get("/v1/similar")
     def similar(item: str, k: K = 10) -> Response:
         return _answer(recommender.similar([item], k))
+
+    add_search_route(app, Searcher(recommender.reader.path))
 
     @app.get("/healthz")
     def healthz() -> Response:

@@ -76,11 +76,3 @@ def merge(edges: pl.DataFrame, now: int, settings: AmcadSettings) -> pl.DataFram
         .sort(pair)
         .collect()
     )
-
-
-def watermark(times: pl.Series, before: int | None) -> int | None:
-    """Event time after these clicks. The latest hundredth, and at least one, cannot move it."""
-    if len(times) < 2:
-        return times.first() if before is None else before  # type: ignore[return-value]
-    reached = times.top_k(len(times) // 100 + 2).sort()[0]
-    return reached if before is None else max(before, reached)

@@ -8,7 +8,6 @@ import torch
 from ...config.amcad import AmcadSettings
 from ...geometry.encoder import network
 from ...geometry.encoder.network import RELATIONS, Encoding
-from ...errors import InputError
 from . import sparse
 from .sampler import Batch, Block
 from .walks import TYPES
@@ -43,9 +42,7 @@ def initial_parameters(features: int, settings: AmcadSettings) -> Parameters:
 def _initial_weights(settings: AmcadSettings) -> dict[str, np.ndarray]:
     """Near the identity and alike for all types, so that texts which share terms start out close."""
     spaces, rng = len(settings.spaces), np.random.default_rng([settings.seed, 1])
-    width, rest = divmod(settings.dim, spaces)
-    if rest:
-        raise InputError(f"amcad.dim ({settings.dim}) must be a multiple of the {spaces} subspaces")
+    width = settings.dim // spaces
     each, eye = (TYPES, spaces), np.eye(width)
     weights = {
         "context": np.tile(np.vstack([0.25 * eye, eye]), (settings.layers, *each, 1, 1)),

@@ -3,7 +3,6 @@
 import io
 from collections.abc import Mapping
 
-import msgspec
 import numpy as np
 import polars as pl
 import scipy.sparse as sp
@@ -12,41 +11,19 @@ from ...config.amcad import AmcadSettings
 from ...config.store import Limits
 from ...embedstore.store import Store
 from ...embedstore.table import Table
-from ...errors import InputError, StoreError
-from .clicks import DAY, EDGE_SCHEMA
+from .clicks import DAY
 from .graph import Graph
 from .model import Parameters, initial_parameters
-from .training import Progress
+from .state import KEY, SECTION, State
 
-FORMAT = 1
-SECTION, POSITIONS = "amcad", "amcad.positions"
-SHAPE = ("spaces", "dim", "layers", "fusion", "edge_spaces", "attention")
+POSITIONS = f"{SECTION}.positions"
 DEFAULT_LIMITS = Limits(idle="7d")  # counted from when a feature's last node left the graph
 CACHE_SHARE = 0.25
 FRAME_ROWS = 1_000_000
 
 
-class State(msgspec.Struct):
-    format: int = FORMAT
-    shape: dict[str, str | int | bool] = {}
-    now: int | None = None
-    """Event time."""
-    events_read: int = 0
-    events_rejected: int = 0
-    progress: Progress = msgspec.field(default_factory=Progress)
-    published: bool = False
-
-
-def load_state(store: Store, settings: AmcadSettings) -> State:
-    state = store.section(SECTION).load("state", State)
-    if state.format != FORMAT:
-        raise StoreError(f"the search model in {store.path} has format {state.format}: upgrade gyrec")
-    wanted = {name: getattr(settings, name) for name in SHAPE}
-    for name, value in state.shape.items():
-        if value != wanted[name]:
-            raise InputError(f"{store.path} was trained with amcad.{name} = {value}, not {wanted[name]}")
-    state.shape = wanted
-    return state
+def load_state(store: Store) -> State:
+    return store.section(SECTION).load(KEY, State)
 
 
 def load_positions(store: Store) -> dict[str, bytes]:
@@ -57,9 +34,8 @@ def load_frame(store: Store, name: str) -> list[bytes]:
     return [part for _, part in store.section(f"{SECTION}.{name}").items()]
 
 
-def unpack_edges(parts: list[bytes], state: State) -> pl.DataFrame:
-    edges = pl.concat([EDGE_SCHEMA.to_frame(), *map(pl.read_ipc, parts)])
-    return edges.with_columns(pl.col("fresh") * (not state.progress.done))
+def unpack(parts: list[bytes], schema: pl.Schema) -> pl.DataFrame:
+    return pl.concat([schema.to_frame(), *map(pl.read_ipc, parts)])
 
 
 def pack(frame: pl.DataFrame) -> list[bytes]:
@@ -82,7 +58,7 @@ class StoredModel:
     """Moves one graph's parameters between RAM and the store."""
 
     def __init__(self, graph: Graph, settings: AmcadSettings, state: State) -> None:
-        self.settings, self.state, self.now = settings, state, state.now or 0
+        self.settings, self.state, self.now = settings, state, state.now
         seen = _latest(graph.features.parts, _latest(graph.features.tokens, graph.nodes["seen"].to_numpy()))
         self._order = np.argsort(seen, kind="stable")  # so that the store's LRU sees them as they were used
         self._names = graph.features.names.gather(self._order)
@@ -122,7 +98,7 @@ class StoredModel:
 
 
 def commit_state(store: Store, state: State) -> None:
-    store.section(SECTION).save("state", state)
+    store.section(SECTION).save(KEY, state)
     store.end_step()
     store.commit()
 

@@ -1,9 +1,9 @@
 """Rounds of training, until held-out clicks stop gaining."""
 
+import logging
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-import msgspec
 import numpy as np
 import scipy.sparse as sp
 
@@ -12,25 +12,14 @@ from ...geometry.encoder.network import Encoding
 from .graph import Graph
 from .model import Model
 from .sampler import Sampler
+from .state import Progress
 
 HELD_OUT_SHARE, MOST_HELD_OUT, RIVALS = 0.1, 2000, 48
 PATIENCE, LEAST_GAIN = 2, 0.002
 LEAST_STEPS, LEAST_FIRST_STEPS = 15, 100
 WIDE_FANOUT, ENCODING_CHUNK = 16, 32_768
-
-
-class Progress(msgspec.Struct):
-    """Of one update. It is stored with the weights, so that a restart goes on from here."""
-
-    first: bool = True
-    """Whether the model started this update from nothing."""
-    rounds: int = 0
-    steps: int = 0
-    skipped_steps: int = 0
-    best: float = 0
-    """Mean reciprocal rank of the held-out clicks among their rivals."""
-    stale: int = 0
-    done: bool = False
+DIVERGED = "the search model diverged, and nothing of that was stored; lower the rates in [amcad]"
+_log = logging.getLogger(__name__)
 
 
 def hold_out(graph: Graph, rng: np.random.Generator) -> sp.csr_array:
@@ -41,7 +30,7 @@ def hold_out(graph: Graph, rng: np.random.Generator) -> sp.csr_array:
 
 
 def train(model: Model, sampler: Sampler, progress: Progress) -> Iterator[None]:
-    """Yield after each round, which draws about as many pairs as there are fresh edges.
+    """Yield after each step. A round draws about as many pairs as there are fresh edges.
 
     A last round, with falling rates, takes in the held-out clicks as well.
     """
@@ -54,36 +43,36 @@ def train(model: Model, sampler: Sampler, progress: Progress) -> Iterator[None]:
         pairs = np.stack(held_out.nonzero(), 1).astype(np.int32)
         trial = partial.gather(partial.negatives(pairs, RIVALS, rng), 0, WIDE_FANOUT, rng)
         while progress.stale < PATIENCE and progress.rounds < settings.max_rounds - 1:
-            _round(model, partial, np.ones(steps), progress)
+            yield from _round(model, partial, np.ones(steps), progress)
             distances = model.distances(trial)
             score = float(np.mean(1 / (1 + (distances[:, 1:] < distances[:, :1]).sum(1))))
             progress.stale = 0 if score > progress.best + LEAST_GAIN else progress.stale + 1
             progress.best = max(progress.best, score)
-            yield
-    _round(model, sampler, np.linspace(1, 0, steps, endpoint=False), progress)
+            _log.info("search model: round %d, held-out reciprocal rank %.3f", progress.rounds, score)
+    yield from _round(model, sampler, np.linspace(1, 0, steps, endpoint=False), progress)
+    progress.done = True
 
 
-def _round(model: Model, sampler: Sampler, paces: np.ndarray, progress: Progress) -> None:
+def _round(model: Model, sampler: Sampler, paces: np.ndarray, progress: Progress) -> Iterator[None]:
     rng = np.random.default_rng([model.settings.seed, progress.rounds, len(sampler.links.neighbours)])
+    skipped = 0
     with ThreadPoolExecutor(1, "gyrec-sampler") as ahead:
-        coming, losses = ahead.submit(sampler.batch, rng), []
+        coming = ahead.submit(sampler.batch, rng)
         for pace in paces.tolist():
             batch, coming = coming.result(), ahead.submit(sampler.batch, rng)
-            if len(batch.samples):
-                losses.append(model.step(batch, pace))
-    skipped = int(np.isnan(losses).sum())
-    if skipped > len(paces) / 2 or not model.parameters.are_finite():
-        raise InputError("the search model diverged, and this round was not stored; lower amcad's rates")
+            if len(batch.samples) and np.isnan(model.step(batch, pace)):
+                skipped, progress.skipped_steps = skipped + 1, progress.skipped_steps + 1
+                if skipped > len(paces) / 2:
+                    raise InputError(DIVERGED)
+            progress.steps += 1
+            yield
     progress.rounds += 1
-    progress.steps += len(losses)
-    progress.skipped_steps += skipped
 
 
 def encode_all(model: Model, sampler: Sampler) -> Encoding:
     rng = np.random.default_rng(model.settings.seed)
     nodes = np.arange(len(sampler.graph.nodes), dtype=np.int32)
     chunks = np.array_split(nodes, len(nodes) // ENCODING_CHUNK + 1)
-    parts = [model.encode(sampler.block(chunk, nodes[:0], WIDE_FANOUT, rng)) for chunk in chunks]
-    return Encoding(
-        np.concatenate([p.tangents for p in parts], 1), np.concatenate([p.votes for p in parts], 2)
+    return Encoding.join(
+        [model.encode(sampler.block(chunk, nodes[:0], WIDE_FANOUT, rng)) for chunk in chunks]
     )

@@ -28,7 +28,7 @@ compiled = numba.njit(cache=True, nogil=True)
 
 
 class Links(NamedTuple):
-    """Row (node·TYPES + neighbour's type)·KINDS + kind lists neighbours, with their running share of weight."""
+    """Row (node·TYPES + neighbour's type)·KINDS + kind lists neighbours, with running shares of weight."""
 
     starts: np.ndarray
     neighbours: np.ndarray

@@ -57,12 +57,6 @@ def test_clicks_decay_and_edges_expire():
     assert found.select("source", "weight").rows() == [("q:a", pytest.approx(1.5))]
 
 
-def test_one_wild_timestamp_does_not_move_the_watermark():
-    assert clicks.watermark(pl.Series([5, 7, 10**15]), None) == 7
-    assert clicks.watermark(pl.Series([10**15]), 7) == 7
-    assert clicks.watermark(pl.Series([1, 2]), 7) == 7
-
-
 def test_a_query_takes_the_category_of_most_of_its_clicks():
     catalog = pl.DataFrame({"item_id": ["1", "2"], "title": ["a", "b"], "category": ["Shoes", "Hats"]})
     typed = [("1", "clear"), ("1", "clear"), ("2", "clear"), ("1", "torn"), ("2", "torn")]

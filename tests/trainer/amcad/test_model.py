@@ -11,6 +11,7 @@ from gyrec.geometry.encoder import network
 from gyrec.trainer.amcad import sparse, training
 from gyrec.trainer.amcad.model import Model, initial_parameters
 from gyrec.trainer.amcad.sampler import Sampler
+from gyrec.trainer.amcad.state import Progress
 
 
 def start(graph, **changes):
@@ -93,7 +94,7 @@ def test_training_stops_by_itself_and_repeats_exactly(graph, monkeypatch):
     torch.set_num_threads(1)
     results = []
     for _ in range(2):
-        (model, sampler, _), progress = start(graph), training.Progress()
+        (model, sampler, _), progress = start(graph), Progress()
         list(training.train(model, sampler, progress))
         results.append(vars(model.parameters))
     assert progress.stale == training.PATIENCE < progress.rounds < model.settings.max_rounds
@@ -102,4 +103,4 @@ def test_training_stops_by_itself_and_repeats_exactly(graph, monkeypatch):
 
 def test_dimensions_must_divide_among_the_subspaces():
     with pytest.raises(InputError, match="multiple of the 7 subspaces"):
-        initial_parameters(1, AmcadSettings(spaces="U" * 7))
+        AmcadSettings(spaces="U" * 7)

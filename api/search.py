@@ -1,0 +1,105 @@
+"""Search: training it, asking it and scoring it."""
+
+from collections.abc import Iterable
+from contextlib import nullcontext
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Unpack
+
+import polars as pl
+
+from ..config.layers import resolve
+from ..embedstore.store import Store
+from ..errors import InputError
+from ..indexer import catalog as listing
+from ..pipeline.totals import settings_for
+from ..trainer.amcad.state import Span, State
+from .learning import Options, Sources, layer_of, specs
+from .maintenance import Place, listed
+from .recommending import Filters, _filter
+
+if TYPE_CHECKING:
+    from ..pipeline.amcad_evaluation import Figures
+
+Moment = str | datetime | None
+"""In ISO 8601, and in UTC unless it names a zone."""
+
+
+def amcad(
+    sources: Sources,
+    store: Place,
+    *,
+    catalog: Place | None = None,
+    since: Moment = None,
+    until: Moment = None,
+    **options: Unpack[Options],
+) -> State:
+    """Train or update the search model, and publish its indices."""
+    from ..pipeline.amcad_input import read_catalog
+
+    layer = layer_of(options, amcad={"seed": options.get("seed"), "dim": options.get("dim")})
+    span, path = _span(since, until), Path(store)
+    settings, _ = settings_for(path, layer)
+    changes = read_catalog(Path(catalog), settings.input.columns) if catalog else None
+    stock = None if changes is None else listing.parse(changes)
+    with Store(path, settings.store) as opened:
+        from ..pipeline.amcad import update_search  # torch is slow to import
+
+        state = update_search(lambda: nullcontext(opened), specs(sources), layer, changes, span)
+    if stock is not None:
+        listing.update_catalog(path, stock)
+    return state
+
+
+def evaluate(
+    sources: Sources, store: Place, *, since: Moment = None, until: Moment = None, **options: Unpack[Options]
+) -> "Figures":
+    """AUC, hit rate and nDCG of the published search index on a later log, of which it learns nothing."""
+    from ..pipeline import amcad_evaluation
+
+    return amcad_evaluation.evaluate(
+        specs(sources), Path(store), resolve(layer_of(options)), _span(since, until)
+    )
+
+
+class Searcher:
+    """Each call answers from the store's latest search index."""
+
+    def __init__(self, store: Place) -> None:
+        from ..serving import searcher
+
+        self._inner = searcher.Searcher(Path(store))
+
+    def search(
+        self,
+        queries: Iterable[str],
+        k: int = 10,
+        *,
+        target: Literal["items", "ads"] = "items",
+        clicked: Iterable[str] = (),
+        explain: bool = False,
+        **filters: Unpack[Filters],
+    ) -> pl.DataFrame:
+        """`query`, `rank`, `item_id`, `score`, for one query or many. `explain` adds the `keys` of each."""
+        texts, earlier = listed(queries), listed(clicked)
+        found = self._inner.search(
+            texts, k, target, _filter(filters), clicked=[earlier] * len(texts), explain=explain
+        )
+        return found.rows.drop("request")
+
+
+def _span(since: Moment, until: Moment) -> Span | None:
+    if since is None and until is None:
+        return None
+    span = (0 if since is None else _milliseconds(since), 2**62 if until is None else _milliseconds(until))
+    if span[0] >= span[1]:
+        raise InputError(f"since ({since}) must be earlier than until ({until})")
+    return span
+
+
+def _milliseconds(moment: str | datetime) -> int:
+    try:
+        parsed = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
+    except ValueError as error:
+        raise InputError(f"{moment!r} is not a time such as 2026-01-31 or 2026-01-31T08:00+01:00") from error
+    return int(parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp() * 1000)
