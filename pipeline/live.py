@@ -53,7 +53,9 @@ class Live:
             )
             for work in (self._refresh, lambda: self.publisher.keep_publishing(self.stop)):
                 opened.callback(self._start(work).join)
-            searching = self._start(lambda: keep_search_fresh(self.writer, sources, layer, catalog, self.stop))
+            searching = self._start(
+                lambda: keep_search_fresh(self.writer, sources, layer, catalog, self.stop)
+            )
             opened.callback(searching.join)
             opened.callback(self._start(lambda: server.run([listener])).join)
             opened.callback(setattr, server, "should_exit", True)
