@@ -1,16 +1,23 @@
 """Commands that run until they are stopped."""
 
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from . import options as o
-from .output import say
+from .output import configure_logging, say
 
 app = typer.Typer()
 Host = Annotated[str | None, typer.Option(help="Address to listen on.  [default: 127.0.0.1]")]
 Port = Annotated[int | None, typer.Option(help="0 takes a free one.  [default: 8000]")]
+KeyFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Holds the key that requests need; or set GYREC_API_KEY.")
+]
+Unauthenticated = Annotated[
+    bool, typer.Option("--allow-unauthenticated", help="Listen beyond loopback with no API key.")
+]
 
 
 @app.command()
@@ -21,6 +28,8 @@ def run(
     ] = None,
     host: Host = None,
     port: Port = None,
+    api_key_file: KeyFile = None,
+    allow_unauthenticated: Unauthenticated = False,
     catalog: o.Catalog = None,
     config: o.Config = None,
     column: o.Column = None,
@@ -41,8 +50,32 @@ def run(
         input=o.input_options(column, positive, date_order, on_overlap),
         model={"preset": preset, "dim": dim, "seed": seed},
         store={"memory": memory},
-        http={"host": host, "port": port},
+        http=_http(host, port, api_key_file, allow_unauthenticated),
     )
     with suppress(KeyboardInterrupt), Live(sources or [], store, layer, catalog) as live:
         say(f"serving on {live.url}")
         live.consume()
+
+
+@app.command()
+def serve(
+    store: o.Store,
+    host: Host = None,
+    port: Port = None,
+    workers: Annotated[int | None, typer.Option(help="Processes that answer.  [default: 1]")] = None,
+    api_key_file: KeyFile = None,
+    allow_unauthenticated: Unauthenticated = False,
+    config: o.Config = None,
+) -> None:
+    """Serve a store, read-only, and follow what others write to it."""
+    from ..config.layers import gather, resolve
+    from ..pipeline.workers import serve
+
+    layer = gather(config, http=_http(host, port, api_key_file, allow_unauthenticated) | {"workers": workers})
+    with suppress(KeyboardInterrupt):
+        serve(store, resolve(layer).http, lambda url: say(f"serving on {url}"), configure_logging)
+
+
+def _http(host: str | None, port: int | None, key_file: Path | None, anyone: bool) -> dict[str, object]:
+    key = key_file and str(key_file)
+    return {"host": host, "port": port, "api_key_file": key, "allow_unauthenticated": anyone or None}

@@ -20,6 +20,7 @@ from ..indexer.item_index import ItemIndex
 from ..indexer.top import Barred, Ints, Top
 from ..ranking.rows import HISTORY
 from ..ranking.score import Floats, directions, newest_first, recent_taste
+from .reasons import Reason, Tastes, explain_scores
 from .stock import Filter, Stock, keys_of
 
 MAX_K = 1000
@@ -41,6 +42,7 @@ class Answers(NamedTuple):
     ranks: Ints
     ids: NDArray[np.object_]
     scores: Floats
+    why: list[list[Reason]] | None = None
 
 
 class View(NamedTuple):
@@ -79,7 +81,9 @@ class Recommender:
             raise NotReadyError(f"{self.reader.path} has no recommendations yet: nothing has been published")
         return self._view
 
-    def recommend(self, users: Sequence[str], k: int, filter_: Filter = Filter()) -> Answers:
+    def recommend(
+        self, users: Sequence[str], k: int, filter_: Filter = Filter(), *, explain: bool = False
+    ) -> Answers:
         """What each user has not had yet. An unknown user gets what is trending."""
         view, table = self.view, self._users
         assert table, "a generation is built from a store with users"
@@ -96,18 +100,22 @@ class Recommender:
         pages = table.pages(rows) if fields["pages"].any() else []
         kept = np.repeat(known, fields["pages"])[[page is not None for page in pages]]
         older = np.frombuffer(b"".join(filter(None, pages)), "<u8")
-        return _recommend(view, own, histories, (np.repeat(kept, HISTORY), older), k, filter_)
+        return _recommend(view, own, histories, (np.repeat(kept, HISTORY), older), k, filter_, explain)
 
-    def recommend_after(self, visits: Sequence[Sequence[str]], k: int, filter_: Filter = Filter()) -> Answers:
+    def recommend_after(
+        self, visits: Sequence[Sequence[str]], k: int, filter_: Filter = Filter(), *, explain: bool = False
+    ) -> Answers:
         """For anonymous visitors, each known only by their recent items, oldest first."""
         view, keys = self.view, [keys_of(items[::-1]) for items in visits]
         histories = np.zeros((len(visits), HISTORY), np.uint64)
         for history, own in zip(histories, keys, strict=True):
             history[: len(own)] = own[:HISTORY]
         seen = np.repeat(np.arange(len(visits)), list(map(len, keys))), np.concatenate([keys_of(()), *keys])
-        return _recommend(view, None, histories, seen, k, filter_)
+        return _recommend(view, None, histories, seen, k, filter_, explain)
 
-    def similar(self, items: Sequence[str], k: int, filter_: Filter = Filter()) -> Answers:
+    def similar(
+        self, items: Sequence[str], k: int, filter_: Filter = Filter(), *, explain: bool = False
+    ) -> Answers:
         """By cosine. An item that nothing has been learned of yet has no neighbours."""
         view, keys = self.view, keys_of(items)
         rows, queries = view.index.locate(keys), np.arange(len(items))
@@ -118,7 +126,11 @@ class Recommender:
         tastes, barred = view.index.vectors(rows), Barred.of(queries, rows, len(items))
         top = view.index.search(tastes, _checked(k), view.stock.open(filter_), barred, with_prior=False)
         top.rows[top.scores == 0] = -1  # one of the two has no direction
-        return _answers(view.index, top)
+        answers = _answers(view.index, top)
+        if explain:
+            results = zip(answers.requests.tolist(), answers.scores.tolist(), strict=True)
+            return answers._replace(why=[[{"kind": "item", "key": items[r], "share": s}] for r, s in results])
+        return answers
 
     def titles(self, ids: Sequence[str]) -> list[str | None]:
         catalog = self._view and self._view.catalog
@@ -145,7 +157,13 @@ class Recommender:
 
 
 def _recommend(
-    view: View, own: Floats | None, histories: Keys, seen: tuple[Ints, Keys], k: int, filter_: Filter
+    view: View,
+    own: Floats | None,
+    histories: Keys,
+    seen: tuple[Ints, Keys],
+    k: int,
+    filter_: Filter,
+    explain: bool,
 ) -> Answers:
     """`seen` lists, as requests and keys, items to leave out beside those of the histories."""
     index, count = view.index, len(histories)
@@ -169,7 +187,11 @@ def _recommend(
         )
     if not personal.all():
         index.trend(top, np.flatnonzero(~personal), open_, Barred.of(requests, rows, count))
-    return _answers(index, top)
+    answers = _answers(index, top)
+    if explain:
+        history = np.where(units < 0, -1, np.r_[recent[found], -1][units])
+        return answers._replace(why=explain_scores(index, Tastes(tastes, history, own is None), top))
+    return answers
 
 
 def _answers(index: ItemIndex, top: Top) -> Answers:

@@ -1,58 +1,78 @@
-"""The routes."""
+"""The HTTP face: its routes, and how failures become answers."""
 
-from typing import Annotated
+from collections.abc import Callable, Mapping
+from importlib.metadata import version
+from typing import Any
 
-import msgspec
-from fastapi import FastAPI, Query, Request, Response
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
 from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp
 
 from ...errors import GyrecError, InputError
 from ...monitoring.metrics import Metrics
-from ..recommender import MAX_K, Answers, Recommender, UnknownItemError
-from ..search_route import add_search_route
-from ..searcher import Searcher
+from ..recommender import UnknownItemError
+from ..service import Service
+from .access import Access
+from .answers import add_answers
+from .events import OverloadedError, Post, add_events
+from .guard import Guard, as_json
+from .schemas import Problem
 
-K = Annotated[int, Query(ge=1, le=MAX_K)]
+STATUSES = ((UnknownItemError, 404), (InputError, 400), (OverloadedError, 429), (GyrecError, 503))
 
 
-def create_app(recommender: Recommender, metrics: Metrics) -> FastAPI:
-    app = FastAPI(title="gyrec", docs_url=None, redoc_url=None)
+def create_app(
+    service: Service,
+    access: Access,
+    metrics: Metrics,
+    status: Callable[[], Mapping[str, Any]],
+    post: Post | None,
+) -> ASGIApp:
+    app = FastAPI(
+        title="gyrec",
+        version=version("gyrec"),
+        description="Where the server has an API key, send it as `Authorization: Bearer KEY`.",
+        docs_url=None,  # both viewers load scripts from other sites
+        redoc_url=None,
+        redirect_slashes=False,
+        responses={codes: {"model": Problem} for codes in ("4XX", "503")},
+        exception_handlers=dict.fromkeys(
+            (GyrecError, HTTPException, RequestValidationError, ClientDisconnect), _explain
+        ),
+    )
+    add_answers(app, service)
+    add_events(app, post)
 
-    @app.exception_handler(GyrecError)
-    def explain(_: Request, error: GyrecError) -> Response:
-        status = 404 if isinstance(error, UnknownItemError) else 400 if isinstance(error, InputError) else 503
-        return _json({"error": str(error)}, status)
-
-    @app.get("/v1/recommend")
-    def recommend(user: str, k: K = 10) -> Response:
-        return _answer(recommender.recommend([user], k))
-
-    @app.get("/v1/similar")
-    def similar(item: str, k: K = 10) -> Response:
-        return _answer(recommender.similar([item], k))
-
-    add_search_route(app, Searcher(recommender.reader.path))
+    @app.get("/v1/status", name="status")
+    def store_status() -> Response:
+        """As `gyrec status --json`."""
+        return as_json(status())
 
     @app.get("/healthz")
     def healthz() -> Response:
-        return _json({"status": "ok"})
+        return as_json({"status": "ok"})
 
     @app.get("/readyz")
     def readyz() -> Response:
-        return _json({"generation": recommender.view.index.generation.number})
+        return as_json({"generation": service.generation()})
 
-    @app.get("/metrics")
+    @app.get("/metrics", response_class=Response)
     def prometheus() -> Response:
         return Response(metrics.render(), media_type=CONTENT_TYPE_LATEST)
 
-    return app
+    return Guard(app, access, metrics.request_seconds)
 
 
-def _answer(answers: Answers) -> Response:
-    results = zip(answers.ids, answers.scores.tolist(), strict=True)
-    items = [{"item_id": item, "score": score} for item, score in results]
-    return _json({"items": items, "generation": answers.generation})
-
-
-def _json(content: object, status: int = 200) -> Response:
-    return Response(msgspec.json.encode(content), status, media_type="application/json")
+async def _explain(_: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return as_json({"error": error.detail}, error.status_code, error.headers)
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        place = "body" if first["type"] == "json_invalid" else ".".join(map(str, first["loc"][1:])) or "body"
+        cause = "no such parameter" if first["type"] == "extra_forbidden" else first["msg"]
+        return as_json({"error": f"{place[:100]}: {cause}"}, 422)
+    status = next((status for kind, status in STATUSES if isinstance(error, kind)), 400)
+    return as_json({"error": str(error)}, status, {"Retry-After": "1"} if status >= 429 else None)

@@ -1,0 +1,84 @@
+"""Posted events. Those that come while a commit is being written share the next one."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from queue import Empty, SimpleQueue
+from typing import NamedTuple
+
+import polars as pl
+
+from ..errors import StoreError
+from ..serving.http.events import OverloadedError
+from ..stream.batch import BATCH_EVENTS, Batch
+from ..stream.decoding import EventDecoder
+from .writer import Writer
+
+MAX_WAITING_BYTES = 64 * 2**20
+ORIGIN = "POST /v1/events"
+Rejections = list[tuple[int, str]]
+
+
+class _Post(NamedTuple):
+    messages: list[bytes]
+    size: int
+    arrival: int
+    outcome: Future[Rejections]
+
+
+class Intake:
+    def __init__(self, writer: Writer) -> None:
+        self._writer, self._decoder = writer, EventDecoder(writer.settings.input)
+        self._posts: SimpleQueue[_Post] = SimpleQueue()
+        self._waiting, self._lock = 0, threading.Lock()
+
+    def post(self, messages: list[bytes]) -> Future[Rejections]:
+        post = _Post(messages, sum(map(len, messages)), time.time_ns() // 10**6, Future())
+        post.outcome.set_running_or_notify_cancel()  # a client that hangs up cancels nothing
+        with self._lock:
+            if self._waiting + post.size > MAX_WAITING_BYTES:
+                raise OverloadedError("events come faster than they are learned; none of these was taken")
+            self._waiting += post.size
+        self._posts.put(post)
+        return post.outcome
+
+    def keep_learning(self, stop: threading.Event, on_durable: Callable[[], None]) -> None:
+        """`on_durable` comes before the posts are answered."""
+        while not stop.is_set():
+            if not (group := self._gather()):
+                continue
+            try:
+                rejections = self._learn(group)
+            except BaseException as error:
+                for post in group:
+                    post.outcome.set_exception(StoreError(f"the events were not stored: {error}"))
+                raise
+            on_durable()
+            for post, rejected in zip(group, rejections, strict=True):
+                post.outcome.set_result(rejected)
+
+    def _gather(self) -> list[_Post]:
+        try:
+            group = [self._posts.get(timeout=0.1)]
+        except Empty:
+            return []
+        count = len(group[0].messages)
+        while count < BATCH_EVENTS and not self._posts.empty():
+            group.append(self._posts.get())
+            count += len(group[-1].messages)
+        with self._lock:
+            self._waiting -= sum(post.size for post in group)
+        return group
+
+    def _learn(self, group: list[_Post]) -> list[Rejections]:
+        messages = [message for post in group for message in post.messages]
+        places = [(n, index) for n, post in enumerate(group) for index in range(len(post.messages))]
+        events, rejects = self._decoder.decode(messages, str, lambda: [group[n].arrival for n, _ in places])
+        self._writer.absorb(Batch(events, rejects.with_columns(origin=pl.lit(ORIGIN)), {}, 0))
+        self._writer.commit()
+        rejections: list[Rejections] = [[] for _ in group]
+        for origin, reason in rejects["origin", "reason"].iter_rows():
+            number, index = places[int(origin)]
+            rejections[number].append((index, reason))
+        return rejections

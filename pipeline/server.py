@@ -1,0 +1,98 @@
+"""One process's HTTP server, kept up to date with the store."""
+
+import logging
+import os
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import uvicorn
+from prometheus_client import CollectorRegistry, Metric
+from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client.registry import Collector
+
+from ..errors import GyrecError
+from ..monitoring.metrics import Metrics
+from ..serving.http.access import Access
+from ..serving.http.app import create_app
+from ..serving.http.events import Post
+from ..serving.service import Service
+from .crew import Crew
+from .status import read_status
+
+REFRESH_SECONDS, DRAIN_SECONDS = 0.05, 10
+KEEP_ALIVE_SECONDS = 75
+"""Longer than proxies and clients keep an idle connection, so that it is never closed under a request."""
+SHARED_METRICS = "PROMETHEUS_MULTIPROC_DIR"
+_log = logging.getLogger(__name__)
+
+
+class Server:
+    """It answers on threads of the `crew`, from the moment it is made until it is closed."""
+
+    def __init__(
+        self, store: Path, listener: socket.socket, access: Access, crew: Crew, post: Post | None = None
+    ) -> None:
+        self._crew, self._complaint = crew, ""
+        with ExitStack() as opened:
+            self.service = Service(store)
+            opened.callback(self.service.close)
+            self.metrics = Metrics(self.status)
+            if SHARED_METRICS in os.environ:
+                own, self.metrics.registry = self.metrics.registry, CollectorRegistry()
+                self.metrics.registry.register(_AllWorkers(own))
+            config = uvicorn.Config(
+                create_app(self.service, access, self.metrics, self.status, post),
+                log_config=None,
+                access_log=False,  # it would hold users' ids
+                lifespan="off",
+                ws="none",
+                proxy_headers=False,
+                server_header=False,
+                timeout_keep_alive=KEEP_ALIVE_SECONDS,
+                timeout_graceful_shutdown=DRAIN_SECONDS,
+            )
+            self._http = uvicorn.Server(config)
+            opened.callback(crew.start(self._keep_refreshing).join)
+            opened.callback(crew.start(lambda: self._http.run([listener])).join)
+            opened.callback(setattr, self._http, "should_exit", True)
+            self._opened = opened.pop_all()
+
+    def status(self) -> dict[str, Any]:
+        return msgspec.to_builtins(read_status(self.service.recommender.reader))
+
+    def refresh(self) -> None:
+        """A failure is logged, once."""
+        try:
+            self.service.refresh()
+            self._complaint = ""
+        except GyrecError as error:
+            if self._complaint != str(error):
+                _log.warning("still serving what was loaded before: %s", error)
+            self._complaint = str(error)
+
+    def close(self) -> None:
+        """Requests under way are answered first."""
+        self._opened.close()
+
+    def _keep_refreshing(self) -> None:
+        while not self._http.should_exit:
+            self.refresh()
+            time.sleep(REFRESH_SECONDS)
+
+
+class _AllWorkers(Collector):
+    """The same whichever worker is asked: requests are summed, and one process's own figures left out."""
+
+    def __init__(self, own: CollectorRegistry) -> None:
+        self._own = own
+
+    def collect(self) -> Iterator[Metric]:
+        summed = {m.name: m for m in MultiProcessCollector(None).collect() if m.type == "histogram"}
+        for metric in self._own.collect():
+            if not metric.name.startswith("process_"):
+                yield summed.get(metric.name, metric)
