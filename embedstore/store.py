@@ -45,7 +45,7 @@ class Store:
             if not (new := folder.is_vacant(path)):
                 _check_contents(path)
             self._used = not new
-            opened.callback(lambda: self._used or folder.vacate(path, keep_folder=existed))
+            opened.callback(lambda: None if self._used else folder.vacate(path, keep_folder=existed))
             folder.sign(lock)
             self._database = Primary(path, self._memory, create=new)
             opened.callback(self._database.close)

@@ -2,7 +2,7 @@
 
 HISTORY = 64
 """A user's row holds this many items. Each time the ring fills, it is also kept as a page of seen items."""
-HALF_LIVES = ("15m", "1h", "6h", "1d", "7d", "30d", "365d")
+HALF_LIVES = ("15m", "2h", "12h", "2d", "7d", "30d", "365d")
 POSITIVE, SHOWN = 0, 1
 
 Fields = list[tuple[str, str, tuple[int, ...]]]

@@ -30,7 +30,7 @@ class Blend(msgspec.Struct):
         )
     )
     """Of the tastes, then of the signals."""
-    half_life: int = HALF_LIVES.index("1d")
+    half_life: int = HALF_LIVES.index("2d")
     """Which one makes the best trending list."""
 
     def prior(self, counts: Floats) -> Floats:

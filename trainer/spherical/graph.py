@@ -18,11 +18,11 @@ def fit_graph(
     """Learn `pairs` edges, drawn at random in either direction. Yields how many are done."""
     kernel.use_one_core()
     rng = np.random.default_rng(settings.seed)
-    vectors[:] = kernel.random_vectors(*vectors.shape, rng)
+    vectors[:] = kernel.random_vectors(len(vectors), settings.dim, rng)
     sums, ends = np.zeros(len(vectors), np.float32), edges.ravel()
     for start in range(0, pairs, CHUNK):
         drawn = rng.integers(len(ends), size=min(CHUNK, pairs - start))
-        sides = (kernel.Side(vectors, sums, ends[places]) for places in (drawn, drawn ^ 1))
-        kernel.fit(*sides, kernel.objective(settings))
+        anchors, partners = (kernel.Side(vectors, sums, ends[places]) for places in (drawn, drawn ^ 1))
+        kernel.fit(anchors, partners, kernel.objective(settings))
         yield start + len(drawn)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)

@@ -18,8 +18,8 @@ from .judge import Trials
 from .state import KEY, SECTION, load_state
 from .trials import draw_trials
 
-FIRST_STEP, STEP_GROWTH = 64, 64
-"""A step holds a 64th of the events so far, so that a short log is also judged and learned many times."""
+FIRST_STEP, STEP_GROWTH = 64, 128
+"""A step holds a 128th of the events so far, so that a short log is also judged and learned many times."""
 SMOOTHING_PAIRS = 20_000
 
 
