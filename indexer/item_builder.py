@@ -1,5 +1,6 @@
 """Building a generation of the items from one commit, a segment at a time, so in bounded memory."""
 
+import secrets
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -7,63 +8,79 @@ import numpy as np
 from ..config.serving import IndexSettings
 from ..embedstore.records import Keys, Rows, StoredTable
 from ..ranking.rows import POSITIVE
-from ..ranking.score import TASTES, Floats, decayed, directions
+from ..ranking.score import Floats, decayed
 from .generation import Draft, Generation
 from .generations import UnfitError
-from .item_index import Basis, Facts, Segment, match
-from .top import Ints
+from .item_facts import Basis, Facts, Segment, Tuning
+from .item_index import match
+from .item_tuning import Tuner, sample_queries, units
+from .top import Ints, Mask
 
 SEGMENT_BYTES, SEGMENT_ROWS = 2**27, 400_000
-LEAST_APPROXIMATE = 4096
-HEAD, TRENDING_HEAD = 256, 2048
+MAX_CELLS, LEAST_PER_CELL = 1024, 8
+HEAD = 2048
 """Items of high prior suit too many tastes to be found by direction, so they are always scored."""
-FETCH_CHUNK, SAMPLE_USERS = 16_384, 32
+FETCH_CHUNK = 16_384
 MAX_CHANGED_SHARE = 0.5
+RESCORE_MS, RESCORE_EVENTS_PER_ITEM = 60_000, 0.05
+"""After this much event time or learning, all items get a new prior, and search is tuned again."""
+RECALL_SLACK = 0.02
 LEAST_SPREAD, JUDGED_ITEMS = 0.01, 100
 
 
 class ItemBuilder:
     def __init__(self, items: StoredTable, users: StoredTable, basis: Basis, settings: IndexSettings) -> None:
-        self._items, self._basis, self._settings = items, basis, settings
-        self._large = items.info.rows > settings.exact_items
-        self._tastes = np.empty((0, basis.dim), np.float32)
-        if self._large and (sample := next(users.scan(), None)):
-            self._tastes = _directions(sample)[:SAMPLE_USERS] * np.float32(sum(basis.blend.weights[:TASTES]))
-        self._direction_sum, self._learned = np.zeros(basis.dim), 0
+        self._items, self._users, self._settings = items, users, settings
+        self._facts = Facts(basis, [], items.info.rows, 1.0)
 
     def build(self, draft: Draft, earlier: Generation | None, changed: Keys | None) -> Facts:
         """`changed` holds the sorted keys of the items that may differ from `earlier`, if they are known."""
-        segments = self._add(draft, earlier, changed) if earlier and changed is not None else None
-        if segments is None:
-            segments = self._write(draft, self._items.scan(), base=True)
-        self._score(draft, segments)
-        mean = np.linalg.norm(self._direction_sum) / self._learned if self._learned >= JUDGED_ITEMS else 0
-        return Facts(self._basis, segments, self._items.info.rows, 1 - float(mean))
+        facts = self._facts
+        if earlier and changed is not None and (plan := self._plan(earlier, changed)):
+            kept, keys = plan
+            for prefix in ("centres", *(f"{segment.name}." for segment in kept)):
+                draft.share(earlier, prefix)
+            chunks = (keys[start : start + FETCH_CHUNK] for start in range(0, len(keys), FETCH_CHUNK))
+            new = self._write(draft, (self._items.fetch(some)[1] for some in chunks), base=False)
+            if self._is_recent(before := earlier.facts(Facts)):
+                facts.rescored, facts.tunings = before.scoring, before.tunings
+        else:
+            kept, new = [], self._write(draft, self._items.scan(), base=True)
+            draft.append("centres", self._centres(draft, new))
+        facts.segments = kept + new
+        self._score(draft, earlier, len(kept) if facts.rescored else 0)
+        if len(centres := draft.read("centres")):
+            self._encode(draft, centres, new)
+            facts.tunings = facts.tunings or self._tune(draft)
+        return facts
 
-    def _add(self, draft: Draft, earlier: Generation, changed: Keys) -> list[Segment] | None:
-        """The earlier segments and the changes, or None where a full build is needed or no dearer."""
-        facts = earlier.facts(Facts)
-        kept = list(facts.segments)
+    def _plan(self, earlier: Generation, changed: Keys) -> tuple[list[Segment], Keys] | None:
+        """The segments to keep and the keys to write, or None where a full build is needed or no dearer."""
+        before, facts = earlier.facts(Facts), self._facts
+        if not before.tunings or before.basis.removed != facts.basis.removed:
+            return None
+        kept = list(before.segments)
+        if before.recall < self._settings.recall - RECALL_SLACK and not (kept[-1].base or before.rescored):
+            return None  # the priors inside old codes have gone stale
         # Merging segments of like size keeps them few, and rewrites an item only now and then.
-        while kept and not kept[-1].base and kept[-1].rows <= 2 * len(changed):
+        while not kept[-1].base and kept[-1].rows <= 2 * len(changed):
             changed = np.union1d(changed, earlier[f"{kept.pop().name}.keys"])
         added = len(changed) + sum(segment.rows for segment in kept if not segment.base)
-        if not self._large or facts.basis.removed != self._basis.removed:
-            return None
-        if added > MAX_CHANGED_SHARE * self._items.info.rows:
-            return None
-        for segment in kept:
-            draft.share(earlier, f"{segment.name}.")
-        chunks = (changed[start : start + FETCH_CHUNK] for start in range(0, len(changed), FETCH_CHUNK))
-        return kept + self._write(draft, (self._items.fetch(keys)[1] for keys in chunks), base=False)
+        return (kept, changed) if added <= MAX_CHANGED_SHARE * facts.items else None
+
+    def _is_recent(self, before: Facts) -> bool:
+        then, now = before.scoring, self._facts.basis
+        learned = (now.events - then.events) / self._facts.items
+        return now.now - then.now < RESCORE_MS and learned < RESCORE_EVENTS_PER_ITEM
 
     def _write(self, draft: Draft, chunks: Iterable[Rows], *, base: bool) -> list[Segment]:
         segments: list[Segment] = []
-        limit = min(SEGMENT_BYTES // (4 * self._basis.dim), SEGMENT_ROWS)
+        dim = self._facts.basis.dim
+        total, learned = np.zeros(dim), 0
         for rows in filter(lambda rows: len(rows.keys), chunks):
-            if not segments or segments[-1].rows >= limit:
-                segments.append(Segment(f"{draft.number}-{len(segments)}", 0, base))
-            name, vectors = segments[-1].name, _directions(rows)
+            if not segments or segments[-1].rows >= min(SEGMENT_BYTES // (4 * dim), SEGMENT_ROWS):
+                segments.append(Segment(secrets.token_hex(6), 0, base))  # readers know a segment by its name
+            name, vectors = segments[-1].name, units(rows)
             if not (np.isfinite(rows.fields["vector"]).all() and np.isfinite(rows.fields["counts"]).all()):
                 raise UnfitError("some vectors or counts are not finite")
             draft.append(f"{name}.keys", rows.keys)
@@ -72,46 +89,54 @@ class ItemBuilder:
             draft.append(f"{name}.counts", rows.fields["counts"])
             draft.append(f"{name}.counted_at", rows.fields["counted_at"])
             segments[-1].rows += len(rows.keys)
-            self._direction_sum += vectors.sum(axis=0)
-            self._learned += int(np.count_nonzero(rows.fields["adagrad"]))
-        for segment in segments:
-            if self._large and segment.rows >= LEAST_APPROXIMATE:
-                self._approximate(draft, segment)
+            total, learned = total + vectors.sum(axis=0), learned + np.count_nonzero(rows.fields["adagrad"])
+        if learned >= JUDGED_ITEMS:
+            self._facts.spread = 1 - float(np.linalg.norm(total) / learned)
         return segments
 
-    def _approximate(self, draft: Draft, segment: Segment) -> None:
-        from .approximate import build  # faiss takes a third of a second to import
+    def _centres(self, draft: Draft, segments: list[Segment]) -> Floats:
+        """None where the items are searched exactly."""
+        if self._facts.items > self._settings.exact_items:
+            from .approximate import SAMPLES_PER_CELL, find_centres  # faiss is slow to import
 
-        prior = self._basis.blend.prior(self._counts(draft, segment))
-        vectors = draft.read(f"{segment.name}.vectors")
-        tuned = build(vectors, prior, _largest(prior, HEAD), self._tastes, self._settings.recall)
-        draft.append(f"{segment.name}.cells", tuned.serialized)
-        segment.probes, segment.recall = tuned.probes, tuned.recall
+            vectors = draft.read(f"{segments[0].name}.vectors")
+            sample = vectors[np.flatnonzero(vectors.any(axis=1))[: MAX_CELLS * SAMPLES_PER_CELL]]
+            if count := min(int(self._facts.items**0.5), MAX_CELLS, len(sample) // LEAST_PER_CELL):
+                return find_centres(sample, count)
+        return np.empty((0, self._facts.basis.dim), np.float32)
 
-    def _score(self, draft: Draft, segments: list[Segment]) -> None:
-        """What changes for every item as time passes and the blend learns. It needs no store."""
-        blend, start = self._basis.blend, 0
-        for name, kind in (("prior", "f4"), ("trending", "f4"), ("live", "?"), ("head", "i8")):
-            draft.append(name, np.empty(0, kind))
-        leaders, leading = np.empty(0, np.int64), np.empty(0, np.float32)
-        for segment, live in zip(segments, _liveness(draft, segments), strict=True):
+    def _score(self, draft: Draft, earlier: Generation | None, unchanged: int) -> None:
+        """Write each row's prior and trend, those of the first `unchanged` segments as they were."""
+        segments, blend = self._facts.segments, self._facts.scoring.blend
+        copied = sum(segment.rows for segment in segments[:unchanged])
+        for name in ("prior", "trending"):
+            draft.append(name, earlier[name][:copied] if earlier else np.empty(0, np.float32))
+        for segment in segments[unchanged:]:
             counts = self._counts(draft, segment)
+            draft.append("prior", blend.prior(counts))
             # The longest half-life orders the items that have all gone quiet.
-            trending = counts[:, POSITIVE, blend.half_life] + np.float32(1e-6) * counts[:, POSITIVE, -1]
-            draft.append("prior", prior := blend.prior(counts))
-            draft.append("trending", trending)
-            draft.append("live", live)
-            if segment.probes:
-                draft.append("head", start + _largest(np.where(live, prior, -np.inf), HEAD))
-            best = _largest(trending, TRENDING_HEAD)
-            leaders, leading = np.r_[leaders, start + best], np.r_[leading, trending[best]]
-            start += segment.rows
-        draft.append("trending.head", leaders[np.argsort(-leading, kind="stable")[:TRENDING_HEAD]])
+            draft.append("trending", counts[:, POSITIVE, blend.half_life] + 1e-6 * counts[:, POSITIVE, -1])
+        draft.append("live", live := np.concatenate([np.empty(0, bool), *_liveness(draft, segments)]))
+        for name, head in (("prior", "head"), ("trending", "trending.head")):
+            draft.append(head, _largest(draft.read(name), live))
+
+    def _encode(self, draft: Draft, centres: Floats, segments: list[Segment]) -> None:
+        from .approximate import encode
+
+        for segment in segments:
+            prior = self._facts.scoring.blend.prior(self._counts(draft, segment))
+            codes, cells = encode(centres, draft.read(f"{segment.name}.vectors"), prior)
+            draft.append(f"{segment.name}.codes", codes)
+            draft.append(f"{segment.name}.cells", cells)
+
+    def _tune(self, draft: Draft) -> list[Tuning]:
+        tuner, target = Tuner(draft, self._facts.segments), self._settings.recall
+        similar, recommend = sample_queries(self._items, self._users, self._facts.basis.blend)
+        return [tuner.tune(similar, target, with_prior=False), tuner.tune(recommend, target, with_prior=True)]
 
     def _counts(self, draft: Draft, segment: Segment) -> Floats:
-        return decayed(
-            *(draft.read(f"{segment.name}.{name}") for name in ("counts", "counted_at")), self._basis.now
-        )
+        counts, counted_at = (draft.read(f"{segment.name}.{name}") for name in ("counts", "counted_at"))
+        return decayed(counts, counted_at, self._facts.scoring.now)
 
 
 def check(facts: Facts, served: Facts | None) -> None:
@@ -123,7 +148,7 @@ def check(facts: Facts, served: Facts | None) -> None:
         raise UnfitError(f"its MRR is {lift:.2f} times that of trending, down from {earlier:.2f}")
 
 
-def _liveness(draft: Draft, segments: list[Segment]) -> Iterator[np.ndarray]:
+def _liveness(draft: Draft, segments: list[Segment]) -> Iterator[Mask]:
     """For each segment, the rows that no later one replaces."""
     for number, segment in enumerate(segments):
         live, keys = np.ones(segment.rows, bool), draft.read(f"{segment.name}.keys")
@@ -134,9 +159,9 @@ def _liveness(draft: Draft, segments: list[Segment]) -> Iterator[np.ndarray]:
         yield live
 
 
-def _directions(rows: Rows) -> Floats:
-    return directions(*(np.ascontiguousarray(rows.fields[name]) for name in ("vector", "adagrad")))
-
-
-def _largest(values: Floats, count: int) -> Ints:
-    return np.argpartition(-values, count)[:count] if count < len(values) else np.arange(len(values))
+def _largest(values: Floats, live: Mask) -> Ints:
+    """The `HEAD` live rows of the largest values, largest first."""
+    values[~live] = -np.inf
+    least = np.partition(values, -HEAD)[-HEAD] if len(values) > HEAD else -np.inf
+    rows = np.r_[np.flatnonzero(values > least), np.flatnonzero((values == least) & live)[:HEAD]][:HEAD]
+    return rows[np.argsort(-values[rows], kind="stable")]

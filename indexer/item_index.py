@@ -6,148 +6,143 @@ new generation need only add what changed. A row is an item's place in all the s
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from ..embedstore.records import Keys
-from ..ranking.score import Blend, Floats
+from ..ranking.score import Floats
 from .generation import Generation
-from .top import Barred, Ints, Mask, Top, offer, rescore
+from .item_facts import MEASURED_K, Facts
+from .top import BLOCK_ROWS, Barred, Ints, Mask, Top, count_open, nearest_cells, offer, rescore, score
 
 if TYPE_CHECKING:
-    from .approximate import Cells
+    from .approximate import Codes
 
-BLOCK_ROWS, BLOCK_QUERIES = 32_768, 128
-MAX_OVERFETCH = 4096
-FEW_OPEN = 1 / 20
-"""When a filter leaves a smaller share of the items, scoring them all is faster as well as exact."""
-
-
-class Segment(msgspec.Struct):
-    name: str
-    rows: int
-    base: bool
-    """Written by a full build."""
-    probes: int = 0
-    """0 where it is searched exactly."""
-    recall: float = 1.0
+MAX_BARRED = 512
+"""Approximate search fetches extra for up to this many barred rows. It is exact where that falls short."""
+FEW_OPEN = 4096
+"""When a filter leaves no more items, scoring them all is faster as well as exact."""
+BATCH, BATCH_REACH = 16, 0.3
+"""So many queries that each scan such a share are faster as one exact product."""
 
 
-class Basis(msgspec.Struct):
-    """What the model was when a generation was built from it."""
+class Selection(NamedTuple):
+    """The rows that may be served."""
 
-    dim: int
-    blend: Blend
-    now: int
-    events: int
-    removed: int
-    """Items that had left the store."""
-    lift: float | None
-    """The model's test-then-train MRR over that of trending."""
+    mask: Mask
+    bits: list[NDArray[np.uint8]]
+    """The mask again, for each segment."""
+    sizes: Ints
+    """Open rows in each cell."""
 
 
-class Facts(msgspec.Struct):
-    basis: Basis
-    segments: list[Segment]
-    items: int
-    spread: float
-    """Of the directions just written: 1 when even over the sphere, 0 when all are the same."""
-
-    @property
-    def recall(self) -> float:
-        return min((segment.recall for segment in self.segments), default=1.0)
+class _Part(NamedTuple):
+    keys: Keys
+    vectors: Floats
+    ids: pa.LargeStringArray
+    codes: "Codes | None"
 
 
 class ItemIndex:
-    def __init__(self, generation: Generation) -> None:
+    def __init__(self, generation: Generation, earlier: "ItemIndex | None" = None) -> None:
+        """Segments that `earlier` has open are taken over, with the pages that it has already mapped."""
         self.generation, self.facts = generation, generation.facts(Facts)
         self.prior, self.trending, self.live = (generation[name] for name in ("prior", "trending", "live"))
         segments = self.facts.segments
+        known: dict[str, _Part] = earlier._parts if earlier else {}
+        self._parts = {s.name: known.get(s.name) or _open(generation, s.name) for s in segments}
         self._starts = np.cumsum([0] + [segment.rows for segment in segments])
-        self._keys = [generation[f"{segment.name}.keys"] for segment in segments]
-        self._vectors = [generation[f"{segment.name}.vectors"] for segment in segments]
-        self._ids = [generation.texts(f"{segment.name}.ids") for segment in segments]
-        self._no_bias = np.zeros(len(self), np.float32)
-        self._cells = {number: self._open_cells(s) for number, s in enumerate(segments) if s.probes}
+        self._placed = list(zip(self._starts.tolist(), self._parts.values(), strict=False))
+        self._no_bias = np.zeros(len(self.prior), np.float32)
         self._head = generation["head"]
         self._head_vectors = self.vectors(self._head)
 
-    def __len__(self) -> int:
-        return int(self._starts[-1])
-
     @cached_property
     def keys(self) -> Keys:
-        return np.concatenate([np.empty(0, np.uint64), *self._keys])
+        return np.concatenate([np.empty(0, np.uint64), *(part.keys for part in self._parts.values())])
 
     def locate(self, keys: Keys) -> Ints:
         """-1 for a key that is not here."""
         rows = np.full(len(keys), -1)
-        for start, own in zip(self._starts, self._keys, strict=False):
-            at, found = match(own, keys)
+        for start, part in self._placed:
+            at, found = match(part.keys, keys)
             rows[found] = start + at[found]
         return rows
 
     def vectors(self, rows: Ints) -> Floats:
         vectors = np.empty((len(rows), self.facts.basis.dim), np.float32)
-        for number, places, local in self._by_segment(rows):
-            vectors[places] = self._vectors[number][local]
+        for part, places, local in self._by_segment(rows):
+            vectors[places] = part.vectors[local]
         return vectors
 
     def ids(self, rows: Ints) -> NDArray[np.object_]:
         ids = np.empty(len(rows), object)
-        for number, places, local in self._by_segment(rows):
-            ids[places] = self._ids[number].take(pa.array(local)).to_numpy(zero_copy_only=False)
+        for part, places, local in self._by_segment(rows):
+            ids[places] = part.ids.take(pa.array(local)).to_numpy(zero_copy_only=False)
         return ids
 
-    def search(self, tastes: Floats, k: int, open_: Mask, barred: Barred, *, with_prior: bool) -> Top:
+    def select(self, mask: Mask) -> Selection:
+        sizes = np.zeros(len(self.generation["centres"]) + 1, np.int64)
+        bits = []
+        for segment, (start, part) in zip(self.facts.segments, self._placed, strict=True):
+            bits.append(np.packbits(own := mask[start : start + segment.rows], bitorder="little"))
+            if part.codes:
+                count_open(self.generation[f"{segment.name}.cells"], own, sizes)
+        return Selection(mask, bits, sizes[:-1])
+
+    def search(self, tastes: Floats, k: int, open_: Selection, barred: Barred, *, with_prior: bool) -> Top:
         """The best open rows by taste · direction, plus the prior if asked."""
-        top, everyone = Top.empty(len(tastes), k), np.arange(len(tastes))
+        top, queries, mask = Top.empty(len(tastes), k), np.arange(len(tastes)), open_.mask
         bias = self.prior if with_prior else self._no_bias
-        share = np.count_nonzero(open_) / max(len(self), 1)
-        if share < FEW_OPEN:
-            self._scan(top, everyone, tastes, np.flatnonzero(open_), bias, open_, barred)
+        reach = self.facts.tunings[with_prior].reach if self.facts.tunings else None
+        if reach is None or (len(tastes) >= BATCH and reach > BATCH_REACH):
+            for start, part in self._placed:
+                score(
+                    top, queries, tastes, start + np.arange(len(part.keys)), part.vectors, bias, mask, barred
+                )
             return top
-        offer(top, everyone, self._head, tastes @ self._head_vectors.T, bias[self._head], open_, barred)
-        depth = min(int((k + np.diff(barred.starts).max(initial=0)) / share), MAX_OVERFETCH)
-        for number, (start, vectors) in enumerate(zip(self._starts, self._vectors, strict=False)):
-            if cells := self._cells.get(number):
-                found = cells.search(tastes, float(with_prior), depth)
-                rescore(top, tastes, found, vectors, start, bias, open_, barred)
-            else:
-                _score(top, everyone, tastes, start + np.arange(len(vectors)), vectors, bias, open_, barred)
-        if self._cells and len(short := np.flatnonzero(top.rows[:, -1] < 0)):
-            self._scan(top, short, tastes, np.flatnonzero(open_), bias, open_, barred)
+        if open_.sizes.sum() > FEW_OPEN:
+            if with_prior:
+                score(top, queries, tastes, self._head, self._head_vectors, bias, mask, barred)
+            wanted = reach * self.facts.items * max(k / MEASURED_K, 1) ** 0.5
+            self._probe(top, tastes, wanted, with_prior, open_, barred)
+            queries = np.flatnonzero(top.rows[:, -1] < 0)
+        if len(queries):
+            rows = np.flatnonzero(mask)
+            for block in np.split(rows, range(BLOCK_ROWS, len(rows), BLOCK_ROWS)):
+                score(top, queries, tastes, block, self.vectors(block), bias, mask, barred)
         return top
 
     def trend(self, top: Top, queries: Ints, open_: Mask, barred: Barred) -> None:
         """Fill the answers of these queries with what is trending."""
         for rows in (self.generation["trending.head"], None):
             if len(queries := queries[top.rows[queries, -1] < 0]):
-                rows = np.arange(len(self)) if rows is None else rows
+                rows = np.flatnonzero(open_) if rows is None else rows
                 nothing = np.broadcast_to(self._no_bias[: len(rows)], (len(queries), len(rows)))
                 offer(top, queries, rows, nothing, self.trending[rows], open_, barred)
 
-    def _scan(
-        self, top: Top, queries: Ints, tastes: Floats, rows: Ints, bias: Floats, open_: Mask, barred: Barred
+    def _probe(
+        self, top: Top, tastes: Floats, wanted: float, with_prior: bool, open_: Selection, barred: Barred
     ) -> None:
-        for start in range(0, len(rows), BLOCK_ROWS):
-            block = rows[start : start + BLOCK_ROWS]
-            _score(top, queries, tastes, block, self.vectors(block), bias, open_, barred)
+        """Scan the nearest cells that hold `wanted` open rows, so a filter widens the search as it must."""
+        from .approximate import extended
 
-    def _by_segment(self, rows: Ints) -> Iterator[tuple[int, Ints, Ints]]:
-        numbers = np.searchsorted(self._starts, rows, "right") - 1
-        for number in np.flatnonzero(np.bincount(numbers)).tolist():
-            places = np.flatnonzero(numbers == number)
-            yield number, places, rows[places] - self._starts[number]
+        cells = nearest_cells(np.argsort(-tastes @ self.generation["centres"].T), open_.sizes, wanted)
+        depth = top.rows.shape[1] + min(int(np.diff(barred.starts).max()), MAX_BARRED)
+        queries, bias = extended(tastes, with_prior), self.prior if with_prior else self._no_bias
+        for (start, part), bits in zip(self._placed, open_.bits, strict=True):
+            assert part.codes
+            found = part.codes.search(queries, cells, depth, bits)
+            rescore(top, tastes, found, part.vectors, start, bias, barred)
 
-    def _open_cells(self, segment: Segment) -> "Cells":
-        from .approximate import Cells  # faiss takes a third of a second to import
-
-        return Cells(self.generation[f"{segment.name}.cells"], segment.probes)
+    def _by_segment(self, rows: Ints) -> Iterator[tuple[_Part, Ints, Ints]]:
+        numbers = self._starts.searchsorted(rows, "right") - 1
+        for number in np.bincount(numbers).nonzero()[0].tolist():
+            [places], (start, part) = (numbers == number).nonzero(), self._placed[number]
+            yield part, places, rows[places] - start
 
 
 def match(ordered: Keys, keys: Keys) -> tuple[Ints, Mask]:
@@ -156,17 +151,12 @@ def match(ordered: Keys, keys: Keys) -> tuple[Ints, Mask]:
     return at, ordered.take(at, mode="clip") == keys if len(ordered) else np.zeros(len(keys), bool)
 
 
-def _score(
-    top: Top,
-    queries: Ints,
-    tastes: Floats,
-    rows: Ints,
-    vectors: Floats,
-    bias: Floats,
-    open_: Mask,
-    barred: Barred,
-) -> None:
-    own = bias[rows]
-    for start in range(0, len(queries), BLOCK_QUERIES):
-        block = queries[start : start + BLOCK_QUERIES]
-        offer(top, block, rows, tastes[block] @ vectors.T, own, open_, barred)
+def _open(generation: Generation, name: str) -> _Part:
+    codes = None
+    if f"{name}.codes" in generation:
+        from .approximate import Codes  # faiss takes a third of a second to import
+
+        codes = Codes(generation[f"{name}.codes"])
+    return _Part(
+        generation[f"{name}.keys"], generation[f"{name}.vectors"], generation.texts(f"{name}.ids"), codes
+    )

@@ -10,6 +10,7 @@ from ..ranking.score import Floats
 
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+BLOCK_ROWS, BLOCK_QUERIES = 32_768, 128
 
 
 class Barred(NamedTuple):
@@ -35,6 +36,25 @@ class Top(NamedTuple):
         return cls(np.full((queries, k), -1), np.full((queries, k), -np.inf, np.float32))
 
 
+def score(
+    top: Top,
+    queries: Ints,
+    tastes: Floats,
+    rows: Ints,
+    vectors: Floats,
+    bias: Floats,
+    open_: Mask,
+    barred: Barred,
+) -> None:
+    """Offer these `rows`, whose directions are `vectors`, at their exact scores."""
+    for first in range(0, len(rows), BLOCK_ROWS):
+        some, theirs = rows[first : first + BLOCK_ROWS], vectors[first : first + BLOCK_ROWS].T
+        own = bias[some]
+        for start in range(0, len(queries), BLOCK_QUERIES):
+            block = queries[start : start + BLOCK_QUERIES]
+            offer(top, block, some, tastes[block] @ theirs, own, open_, barred)
+
+
 @numba.njit(cache=True, nogil=True)
 def offer(
     top: Top, queries: Ints, rows: Ints, scores: Floats, bias: Floats, open_: Mask, barred: Barred
@@ -55,18 +75,17 @@ def rescore(
     vectors: Floats,
     start: int,
     bias: Floats,
-    open_: Mask,
     barred: Barred,
 ) -> None:
     """Score exactly, and offer, what approximate search `found` among `vectors`, the rows from `start` on."""
     for query, taste in enumerate(tastes):
         for local in found[query]:
-            if local >= 0 and open_[start + local]:
-                score, vector = bias[start + local], vectors[local]
+            if local >= 0:
+                total, vector = bias[start + local], vectors[local]
                 for k in range(len(taste)):
-                    score += taste[k] * vector[k]
-                if score > top.scores[query, -1]:
-                    _insert(top, query, start + local, score, barred)
+                    total += taste[k] * vector[k]
+                if total > top.scores[query, -1]:
+                    _insert(top, query, start + local, total, barred)
 
 
 @numba.njit(cache=True, nogil=True)
@@ -83,3 +102,25 @@ def _insert(top: Top, query: int, row: int, score: np.float32, barred: Barred) -
         place -= 1
     rows[place], scores[place] = row, score
     return scores[-1]
+
+
+@numba.njit(cache=True, nogil=True)
+def count_open(cells: NDArray[np.int16], open_: Mask, sizes: Ints) -> None:
+    for row in range(len(cells)):
+        sizes[cells[row]] += open_[row]
+
+
+@numba.njit(cache=True, nogil=True)
+def nearest_cells(orders: Ints, sizes: Ints, wanted: float) -> Ints:
+    """From each query's order of the cells, the first that together hold `wanted` rows, padded with -1."""
+    cells, widest = np.full(orders.shape, -1), 1
+    for query, order in enumerate(orders):
+        held = count = 0
+        for cell in order:
+            if held >= wanted:
+                break
+            if sizes[cell]:
+                cells[query, count] = cell
+                held, count = held + sizes[cell], count + 1
+        widest = max(widest, count)
+    return np.ascontiguousarray(cells[:, :widest])

@@ -35,6 +35,7 @@ class Live:
             self.publisher = Publisher(store, settings.index)
             self.writer = opened.enter_context(Writer(store, sources, layer, follow=True))
             self.writer.commit()  # so that there is a store to read
+            self.publisher.resume()
             if listed is not None:
                 update_catalog(store, listed)
             intake = Intake(self.writer)

@@ -2,6 +2,8 @@
 
 import logging
 import threading
+import time
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +13,14 @@ from ..embedstore.reader import StoreReader
 from ..embedstore.records import Keys
 from ..errors import GyrecError, StoreError
 from ..indexer.generation import Draft, Generation
-from ..indexer.generations import Generations
+from ..indexer.generations import Generations, UnfitError
 from ..indexer.item_builder import ItemBuilder, check
-from ..indexer.item_index import Basis, Facts
+from ..indexer.item_facts import Basis, Facts
 from ..trainer.spherical.state import SECTION, load_state
 
 MAX_TRACKED = 2_000_000
 """Changed keys that are worth remembering; past this, a full build follows."""
+LEAST_PAUSE = 0.1
 _log = logging.getLogger(__name__)
 
 
@@ -27,6 +30,8 @@ class Publisher:
     def __init__(self, store: Path, settings: IndexSettings) -> None:
         self._store, self._settings, self._generations = store, settings, Generations(store, "recommend")
         self._last: Generation | None = None
+        self._reader: StoreReader | None = None
+        self._held_back: Basis | None = None
         self._changed: list[Keys] | None = []
         self._lock, self._complaint = threading.Lock(), ""
 
@@ -38,25 +43,29 @@ class Publisher:
                 if sum(map(len, self._changed)) > MAX_TRACKED:
                     self._changed = None
 
+    def resume(self) -> None:
+        """Call it holding the writer's lock, before anything is learned.
+
+        A generation that shows the store as it is gets built upon, and a damaged one is replaced.
+        """
+        with StoreReader(self._store) as reader:
+            number, basis = self._generations.pointer().latest, _basis(reader)
+        if (latest := self._open(number)) and latest.facts(Facts).basis == basis:
+            self._last = latest
+        elif number and not latest:
+            self.try_publishing()
+
     def publish(self, *, always: bool = False, force: bool = False) -> Generation | None:
         """Unless `always`, only if something has changed. `force` holds nothing back."""
         with self._lock:  # before the store is read, so that it holds all of these changes
             noted, self._changed = self._changed, []
         earlier, self._last = self._last, None  # if this build fails, the next one is full
         changed = None if noted is None else np.unique(np.concatenate([np.empty(0, np.uint64), *noted]))
-        with StoreReader(self._store) as reader:
-            users, items = reader.table("users"), reader.table("items")
-            if not users or not items:
-                return None
-            state, info = load_state(reader.section(SECTION)), items.info
-            quality = state.judge.quality()
-            lift = quality["mrr"] / quality["trending_mrr"] if quality else None
-            removed = info.evicted + info.expired + info.erased
-            dim = items.dtype["vector"].shape[0]
-            basis = Basis(dim, state.judge.blend, state.watermark.now, state.events, removed, lift)
-            pointer = self._generations.pointer()
-            latest = self._facts(pointer.latest)
-            if not state.events or (latest and latest.basis == basis and not (always or noted)):
+        with self._reading() as reader:
+            basis, users, items = _basis(reader), reader.table("users"), reader.table("items")
+            latest = (opened := self._open(self._generations.pointer().latest)) and opened.facts(Facts)
+            tried = basis in (latest and latest.basis, self._held_back)
+            if not (basis and users and items) or (tried and not (always or noted)):
                 self._last = earlier
                 return None
             builder = ItemBuilder(items, users, basis, self._settings)
@@ -65,29 +74,55 @@ class Publisher:
                 # Someone else may have published, and pruned the files that would be shared.
                 return builder.build(draft, earlier if earlier and earlier.path.exists() else None, changed)
 
-            self._last = self._generations.publish(
-                build, lambda built: None if force else check(built.facts(Facts), latest)
-            )
+            try:
+                self._last = self._generations.publish(
+                    build, lambda built: None if force else check(built.facts(Facts), latest)
+                )
+            except UnfitError:
+                self._held_back = basis
+                raise
             return self._last
 
     def try_publishing(self) -> None:
         """A failure is logged, once, and the last generation goes on being served."""
         try:
-            self.publish()
-            self._complaint = ""
+            if self.publish():
+                self._complaint = ""
         except GyrecError as error:
             if self._complaint != str(error):
                 _log.warning("%s", error)
             self._complaint = str(error)
 
     def keep_publishing(self, stop: threading.Event) -> None:
-        self.try_publishing()
-        # Until there is a first generation, nothing is served at all.
-        while not stop.wait(self._settings.interval if self._generations.pointer().current else 0.1):
-            self.try_publishing()
+        with StoreReader(self._store) as self._reader:  # opening one replays the store's whole log
+            pause = 0.0
+            while not stop.wait(pause):
+                started = time.monotonic()
+                self.try_publishing()
+                took = time.monotonic() - started
+                # Until there is a first generation, nothing is served at all.
+                pause = max(self._settings.interval - took if self._generations.numbers() else 0, LEAST_PAUSE)
+        self._reader = None
 
-    def _facts(self, number: int) -> Facts | None:
+    def _reading(self) -> AbstractContextManager[StoreReader]:
+        if not self._reader:
+            return StoreReader(self._store)
+        self._reader.refresh()
+        return nullcontext(self._reader)
+
+    def _open(self, number: int) -> Generation | None:
         try:
-            return self._generations.open(number).facts(Facts) if number else None
+            return self._generations.open(number) if number else None
         except StoreError:
             return None  # a damaged generation is simply replaced
+
+
+def _basis(reader: StoreReader) -> Basis | None:
+    """None until something has been learned."""
+    state, items = load_state(reader.section(SECTION)), reader.table("items")
+    if not (items and state.events):
+        return None
+    quality, info = state.judge.quality(), items.info
+    lift = quality["mrr"] / quality["trending_mrr"] if quality else None
+    dim, removed = items.dtype["vector"].shape[0], info.evicted + info.expired + info.erased
+    return Basis(dim, state.judge.blend, state.watermark.now, state.events, removed, lift)

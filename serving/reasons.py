@@ -26,7 +26,7 @@ class Tastes(NamedTuple):
 
 def explain_scores(index: ItemIndex, tastes: Tastes, top: Top) -> list[list[Reason]]:
     """For each result, parts that add up to its score. `taste` is all that no named item accounts for."""
-    own, recent = index.facts.basis.blend.weights[:2]
+    own, recent = index.facts.scoring.blend.weights[:2]
     why: list[list[Reason]] = []
     for taste, history, rows, scores in zip(tastes.vectors, tastes.histories, *top, strict=True):
         vectors, ages = index.vectors(rows[rows >= 0]), np.flatnonzero(history >= 0)

@@ -5,6 +5,7 @@ So a click counts as soon as it is committed, and no generation holds anything a
 
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +22,8 @@ from ..indexer.top import Barred, Ints, Top
 from ..ranking.rows import HISTORY
 from ..ranking.score import Floats, directions, newest_first, recent_taste
 from .reasons import Reason, Tastes, explain_scores
-from .stock import Filter, Stock, keys_of
+from .stock import Filter, keys_of
+from .view import View
 
 MAX_K = 1000
 
@@ -45,15 +47,6 @@ class Answers(NamedTuple):
     why: list[list[Reason]] | None = None
 
 
-class View(NamedTuple):
-    """All that one request reads but users. It is replaced whole, so no answer mixes two generations."""
-
-    index: ItemIndex
-    catalog: Catalog | None
-    stock: Stock
-    withdrawn: int
-
-
 class Recommender:
     """Safe to call from any number of threads."""
 
@@ -70,13 +63,14 @@ class Recommender:
         with self._refreshing:
             self.reader.refresh()
             self._users = self.reader.table("users")
-            self._view = self._next_view(self._view)
+            self._load()
 
     @property
     def view(self) -> View:
         self.reader.erasures.refresh()  # an erasure holds from the very next request
         if self._view and self._view.withdrawn != len(self.reader.erasures.hashes("items")):
-            self.refresh()
+            with self._refreshing, suppress(StoreError):
+                self._load()
         if not self._view:
             raise NotReadyError(f"{self.reader.path} has no recommendations yet: nothing has been published")
         return self._view
@@ -124,7 +118,7 @@ class Recommender:
                 f"there is no item {items[place]!r} in generation {view.index.generation.number}"
             )
         tastes, barred = view.index.vectors(rows), Barred.of(queries, rows, len(items))
-        top = view.index.search(tastes, _checked(k), view.stock.open(filter_), barred, with_prior=False)
+        top = view.index.search(tastes, _checked(k), view.select(filter_), barred, with_prior=False)
         top.rows[top.scores == 0] = -1  # one of the two has no direction
         answers = _answers(view.index, top)
         if explain:
@@ -140,20 +134,19 @@ class Recommender:
         with self._refreshing:
             self.reader.close()
 
-    def _next_view(self, view: View | None) -> View | None:
-        index, catalog = (view.index, view.catalog) if view else (None, None)
-        if self._items.pointer().current != (index.generation.number if index else 0):
-            index = ItemIndex(generation) if (generation := self._items.current()) else None
-        if self._catalogs.pointer().current != (catalog.generation.number if catalog else 0):
-            catalog = Catalog(generation) if (generation := self._catalogs.current()) else None
-        withdrawn = self.reader.erasures.hashes("items")
-        if not index or (
-            view and (index, catalog, len(withdrawn)) == (view.index, view.catalog, view.withdrawn)
-        ):
-            return view
-        if not self._users:  # the first generation came after this refresh had read the store
-            return None
-        return View(index, catalog, Stock(index.keys, index.live, catalog, withdrawn), len(withdrawn))
+    def _load(self) -> None:
+        """A damaged generation leaves the one before in service, and keeps no withdrawal from holding."""
+        index, catalog = (self._view.index, self._view.catalog) if self._view else (None, None)
+        try:
+            if self._catalogs.pointer().current != (catalog.generation.number if catalog else 0):
+                catalog = Catalog(generation) if (generation := self._catalogs.current()) else None
+            if self._items.pointer().current != (index.generation.number if index else 0):
+                index = ItemIndex(generation, index) if (generation := self._items.current()) else index
+        finally:
+            view, withdrawn = self._view, self.reader.erasures.hashes("items")
+            # Without users, the first generation came after this refresh had read the store.
+            if index and self._users and not (view and view.shows(index, catalog, withdrawn)):
+                self._view = View(index, catalog, withdrawn)
 
 
 def _recommend(
@@ -174,10 +167,10 @@ def _recommend(
     units = np.full(histories.shape, -1)
     units[requests[found], places[found]] = np.arange(len(found))
     mean = recent_taste(index.vectors(recent[found]), units)
-    weights = index.facts.basis.blend.weights
+    weights = index.facts.scoring.blend.weights
     tastes = np.float32(weights[0]) * (mean if own is None else own) + np.float32(weights[1]) * mean
 
-    requests, open_ = np.concatenate([requests, seen[0]]), view.stock.open(filter_)
+    requests, open_ = np.concatenate([requests, seen[0]]), view.select(filter_)
     top, personal = Top.empty(count, _checked(k)), tastes.any(axis=1)
     if personal.any():
         theirs = personal[requests]
@@ -186,7 +179,7 @@ def _recommend(
             tastes[personal], k, open_, barred, with_prior=True
         )
     if not personal.all():
-        index.trend(top, np.flatnonzero(~personal), open_, Barred.of(requests, rows, count))
+        index.trend(top, np.flatnonzero(~personal), open_.mask, Barred.of(requests, rows, count))
     answers = _answers(index, top)
     if explain:
         history = np.where(units < 0, -1, np.r_[recent[found], -1][units])

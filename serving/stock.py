@@ -1,9 +1,9 @@
 """Which of an index's items may be served: not withdrawn, in stock, and through the request's filter."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
+import numba
 import numpy as np
 
 from ..embedstore.records import Keys, hash_names
@@ -24,33 +24,38 @@ class Stock:
 
     def __init__(self, keys: Keys, live: Mask, catalog: Catalog | None, withdrawn: Keys) -> None:
         self._keys, self._catalog = keys, catalog
-        self._open = live & ~np.isin(keys, withdrawn)
+        self._open = live & ~_among(keys, withdrawn)
         self._codes = np.zeros(len(keys), np.int32)
         if catalog:
             rows = catalog.locate(keys)
             self._open[rows >= 0] &= catalog.in_stock[rows[rows >= 0]]
             self._codes[rows >= 0] = catalog.codes[rows[rows >= 0]]
-        self._within = lru_cache(32)(self._in_categories)
 
     def open(self, filter_: Filter) -> Mask:
-        mask = self._within(frozenset(filter_.categories)) if filter_.categories else self._open
+        mask = self._within(filter_.categories) if filter_.categories else self._open
         if filter_.allow is not None:
             mask = mask & self._named(filter_.allow)
         return mask & ~self._named(filter_.deny) if filter_.deny else mask
 
     def _named(self, ids: Sequence[str]) -> Mask:
-        keys = keys_of(ids)
-        # Testing 16 bits against a table first is ten times faster than `isin` over a large index.
-        table = np.zeros(2**16, bool)
-        table[keys.astype(np.uint16)] = True
-        named = table[self._keys.astype(np.uint16)]
-        named[named] = np.isin(self._keys[named], keys)
-        return named
+        return _among(self._keys, np.sort(keys_of(ids)))
 
-    def _in_categories(self, categories: frozenset[str]) -> Mask:
+    def _within(self, categories: Sequence[str]) -> Mask:
         wanted = {category.strip().casefold() for category in categories}
         known = self._catalog.categories if self._catalog else [""]
-        return self._open & np.array([name.casefold() in wanted for name in known])[self._codes]
+        return self._open & np.array([name.strip().casefold() in wanted for name in known]).take(self._codes)
+
+
+@numba.njit(cache=True, nogil=True)
+def _among(keys: Keys, ordered: Keys) -> Mask:
+    """`np.isin` for sorted hashes, many times faster as a table of their top bits rules out most keys."""
+    possible, found = np.zeros(2**16, np.bool_), np.zeros(len(keys), np.bool_)
+    for key in ordered:
+        possible[key >> 48] = True
+    for row, key in enumerate(keys):
+        if possible[key >> 48]:
+            found[row] = ordered[min(np.searchsorted(ordered, key), len(ordered) - 1)] == key
+    return found
 
 
 def keys_of(ids: Sequence[str]) -> Keys:

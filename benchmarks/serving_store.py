@@ -1,0 +1,81 @@
+"""A generated store with planted structure, for the serving benchmarks.
+
+    python -m benchmarks.serving_store DIR [--items 1000000] [--dim 128]
+
+Item n lies near centre n mod CLUSTERS (cosine 0.7), and its popularity falls with n by Zipf's law. The items
+are written straight into the store; the users are learned from events in two clusters each.
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from gyrec.config.serving import IndexSettings
+from gyrec.indexer.catalog import update_catalog
+from gyrec.indexer.item_facts import Facts
+from gyrec.pipeline.publishing import Publisher
+from gyrec.pipeline.writer import Writer
+from gyrec.stream.batch import BATCH_EVENTS, Batch, empty_batch
+
+CLUSTERS, CATEGORIES, USERS, EVENTS_PER_USER = 2000, 20, 10_000, 20
+START_MS = 1_704_067_200_000
+
+
+def names(prefix, numbers):
+    return prefix + pl.Series(numbers).cast(pl.String)
+
+
+def clicks(rng, count, items):
+    """`user_id` and `item_id` of events that keep to the planted structure."""
+    who = rng.integers(USERS, size=count)
+    cluster = (who * 7 + rng.integers(2, size=count) * 1009) % CLUSTERS
+    place = ((items // CLUSTERS) ** rng.random(count)).astype(int) - 1
+    return pl.DataFrame({"user_id": names("u", who), "item_id": names("i", place * CLUSTERS + cluster)})
+
+
+def plant(store, items, dim):
+    rng = np.random.default_rng(0)
+    centres = rng.standard_normal((CLUSTERS, dim), np.float32)
+    with Writer(store, [], {"model": {"dim": dim}}, follow=False) as writer:
+        table = writer.learner.items
+        for start in range(0, items, 50_000):
+            numbers = np.arange(start, min(start + 50_000, items))
+            slots = table.admit(names("i", numbers), START_MS).slots
+            noise = rng.standard_normal((len(slots), dim), np.float32)
+            table["vector"][slots] = (centres[numbers % CLUSTERS] + noise) / np.sqrt(2 * dim)
+            table["adagrad"][slots] = 1000  # as of an item that has settled
+            table["counts"][slots] = (5 / (1 + numbers // CLUSTERS))[:, None, None]
+            table["counted_at"][slots] = START_MS
+            writer.commit()
+            writer.store.end_step()
+        count = USERS * EVENTS_PER_USER
+        log = clicks(rng, count, items).with_columns(timestamp=START_MS + np.arange(count), label=True)
+        for events in log.iter_slices(BATCH_EVENTS):
+            writer.absorb(Batch(events, empty_batch().rejects, {}, 0))
+    numbers = np.arange(items)
+    listed = {"item_id": names("i", numbers), "title": names("Generated item ", numbers)}
+    update_catalog(
+        store, pl.DataFrame({**listed, "category": names("c", numbers % CATEGORIES), "in_stock": True})
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("store", type=Path)
+    parser.add_argument("--items", type=int, default=1_000_000)
+    parser.add_argument("--dim", type=int, default=128)
+    options = parser.parse_args()
+    if not options.store.exists():
+        plant(options.store, options.items, options.dim)
+    started = time.perf_counter()
+    facts = Publisher(options.store, IndexSettings()).publish(always=True).facts(Facts)
+    print(f"full build of {facts.items:,} items: {time.perf_counter() - started:.1f} s")
+    for kind, tuning in zip(("similar", "recommend"), facts.tunings, strict=False):
+        print(f"{kind}: scans {tuning.reach:.2%} of the items, recall@20 {tuning.recall:.3f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,54 @@
+"""What a generation of the items says of itself."""
+
+import msgspec
+
+from ..ranking.score import Blend
+
+MEASURED_K = 20
+
+
+class Segment(msgspec.Struct):
+    name: str
+    rows: int
+    base: bool
+    """Written by a full build."""
+
+
+class Basis(msgspec.Struct):
+    """What the model was when a generation was built from it."""
+
+    dim: int
+    blend: Blend
+    now: int
+    events: int
+    removed: int
+    """Items that had left the store."""
+    lift: float | None
+    """The model's test-then-train MRR over that of trending."""
+
+
+class Tuning(msgspec.Struct):
+    reach: float
+    """The share of the items that a query scans."""
+    recall: float
+    """Of the best `MEASURED_K`, against exact search."""
+
+
+class Facts(msgspec.Struct):
+    basis: Basis
+    segments: list[Segment]
+    items: int
+    spread: float
+    """Of the directions just written: 1 when even over the sphere, 0 when all are the same."""
+    rescored: Basis | None = None
+    """The earlier basis whose blend, time and tuning this generation has kept."""
+    tunings: list[Tuning] = []
+    """For search by cosine alone, and with the prior. None where search is exact."""
+
+    @property
+    def scoring(self) -> Basis:
+        return self.rescored or self.basis
+
+    @property
+    def recall(self) -> float:
+        return min((tuning.recall for tuning in self.tunings), default=1.0)
