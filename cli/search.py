@@ -38,7 +38,7 @@ def amcad(
     seed: o.Seed = None,
     memory: o.Memory = None,
 ) -> None:
-    """Train the search model on clicks and their queries, and publish. Run again, it learns only what is new."""
+    """Train the search model on clicks and their queries. Run again, it learns only what is new."""
     from ..api import search as api
 
     started = time.monotonic()
@@ -57,9 +57,7 @@ def amcad(
     except KeyboardInterrupt:
         say("stopped; the same command goes on from the last checkpoint")
         raise
-    print(
-        f"the search model has read {state.events_read:,} events, and is published ({time.monotonic() - started:.1f} s)"
-    )
+    print(f"search model published; {state.events_read:,} events read ({time.monotonic() - started:.1f} s)")
     if state.events_rejected:
         say(f"{state.events_rejected:,} records were rejected; `gyrec train` on the same sources lists them")
 

@@ -90,11 +90,10 @@ def probe(
     ids = np.full((len(visits), k), -1, np.int32)
     distances = np.full(ids.shape, _FAR)
     allowed = np.zeros(0, bool) if allowed is None else allowed
-    arrays = (_frozen(a) for a in (*candidates, cells.astype(np.int64), allowed))
     asking = factors(queries, query=True)
-    _scan(
-        *asking[:2], *arrays, visits.ravel()[order].astype(np.int64), order // visits.shape[1], ids, distances
-    )
+    plan = (visits.ravel()[order].astype(np.int64), order // visits.shape[1])
+    frozen = Factors(*map(_frozen, candidates)), _frozen(cells.astype(np.int64)), _frozen(allowed)
+    _scan(asking, *frozen, *plan, Found(ids, distances))
     order = np.argsort(distances, axis=1)
     return Found(np.take_along_axis(ids, order, 1), np.take_along_axis(distances, order, 1))
 
@@ -108,19 +107,16 @@ def _frozen(array: np.ndarray) -> np.ndarray:
 
 @numba.njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
 def _scan(
-    queries: np.ndarray,
-    query_attention: np.ndarray,
-    vectors: np.ndarray,
-    attention: np.ndarray,
-    curvature: np.ndarray,
-    names: np.ndarray,
+    asking: Factors,
+    candidates: Factors,
     cells: np.ndarray,
     allowed: np.ndarray,
     visited: np.ndarray,
     visitors: np.ndarray,
-    ids: np.ndarray,
-    distances: np.ndarray,
+    heaps: Found,
 ) -> None:
+    queries, query_attention = asking.vectors, asking.attention
+    (vectors, attention, curvature, names), (ids, distances) = candidates, heaps
     spaces, end = len(curvature), 0
     scratch = np.empty((spaces, min(QUERY_BLOCK, len(ids)) * CANDIDATE_BLOCK), np.float32)
     bounds = np.empty(CANDIDATE_BLOCK, np.float32)
@@ -177,8 +173,8 @@ def _any_below(values: np.ndarray, limit: float) -> bool:
 
 
 @numba.njit(cache=True, inline="always")
-def _arc(chord: float, k: float) -> float:
-    half, root = np.sqrt(max(chord, np.float32(0))), np.sqrt(abs(k))
+def _arc(chord: np.float32, k: np.float32) -> np.float32:
+    half, root = np.sqrt(np.maximum(chord, np.float32(0))), np.sqrt(abs(k))
     if root < 1e-6:
         return half + half
     angle = np.arcsin(min(root * half, np.float32(1))) if k > 0 else np.arcsinh(root * half)
@@ -186,7 +182,9 @@ def _arc(chord: float, k: float) -> float:
 
 
 @numba.njit(cache=True)
-def _replace_farthest(ids: np.ndarray, distances: np.ndarray, row: int, name: int, distance: float) -> None:
+def _replace_farthest(
+    ids: np.ndarray, distances: np.ndarray, row: int, name: int, distance: np.float32
+) -> None:
     """Each row is a heap with its farthest on top."""
     at, size = 0, ids.shape[1]
     while 2 * at + 1 < size:

@@ -33,7 +33,7 @@ def evaluate(sources: Sequence[str], store: Path, settings: Settings, span: Span
 def evaluate_clicks(
     generation: Generation, clicks: pl.DataFrame, cutoffs: tuple[int, ...] = CUTOFFS, *, served: bool = True
 ) -> Figures:
-    """For Q2I and Q2A, where there are such clicks: the model's distance alone, and search as it is served."""
+    """For Q2I and Q2A, where there are such clicks: the distance alone, and search as it is served."""
     counts = clicks.drop_nulls("query").group_by("query", "node").len("clicks").sort("query", "node")
     if counts.is_empty():
         raise InputError(NO_QUERIES)

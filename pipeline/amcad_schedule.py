@@ -26,9 +26,8 @@ def keep_search_fresh(
     changes = None
     while not stop.is_set():
         try:
-            if (
-                catalog and changes is None
-            ):  # its titles and categories are in the store, and may change there
+            if catalog and changes is None:
+                # Its titles and categories are in the store, and may change there.
                 changes = read_catalog(Path(catalog), settings.input.columns).drop("title", "category")
             update_search(writer.borrow, sources, layer, changes, stop=stop)
         except StoppedError:

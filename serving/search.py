@@ -25,7 +25,7 @@ KEYS, REASONS, REQUEST_CHUNK = 20, 3, 128
 class Blend(NamedTuple):
     """How much each way to a result counts, beside the 1 of the query's own nearest products."""
 
-    titles: float = 1.5
+    titles: float = 2
     near_queries: float = 1
     alike_queries: float = 1
     near_items: float = 0.1
@@ -95,9 +95,13 @@ class Search:
     ) -> list[_Layer]:
         """The three sorts of key: the typed query itself, other queries, and items."""
         index, blend = self.index, self.blend
-        own = steps.nearest(index, queries, kind, k, allowed)
+        # The model knows most of what resembles the queries that it has learned from.
+        familiar = largest(queries.cosines(QUERY), 1).sum(1).clip(0.1) ** 0.5
+        own = scaled(steps.nearest(index, queries, kind, k, allowed), familiar)
         own += blend.titles * steps.alike(index, queries, kind, max(k, KEYS))
-        query_keys = blend.near_queries * largest(steps.nearest(index, queries, QUERY, 1), KEYS)
+        query_keys = blend.near_queries * scaled(
+            largest(steps.nearest(index, queries, QUERY, 1), KEYS), familiar
+        )
         query_keys += blend.alike_queries * steps.alike(index, queries, QUERY, KEYS)
         item_keys = blend.near_items * largest(steps.nearest(index, queries, ITEM, 1), KEYS)
 

@@ -59,7 +59,8 @@ def build_graph(edges: pl.DataFrame, catalog: pl.DataFrame, now: int, settings: 
     nodes = nodes.with_columns(pl.col("category").fill_null(predicted))
     categories = nodes["category"].rank("dense").fill_null(0).to_numpy().astype(np.int32) - 1
     described = features.describe(nodes)
-    return Graph(nodes, bounds, categories, described, clicks, matrix(source, target, fresh), others)
+    unlearned = matrix(source[fresh > 0], target[fresh > 0], fresh[fresh > 0])
+    return Graph(nodes, bounds, categories, described, clicks, unlearned, others)
 
 
 def _nodes(edges: pl.DataFrame, catalog: pl.DataFrame, now: int) -> pl.DataFrame:

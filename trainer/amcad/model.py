@@ -1,6 +1,7 @@
 """The trainable model: its weights, loss and optimizer."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -66,7 +67,7 @@ class Model:
         self.parameters, self.settings, self.steps = parameters, settings, 0
         self.weights = {name: torch.from_numpy(w).requires_grad_() for name, w in parameters.weights.items()}
         free = np.array([[letter == "U"] for letter in settings.spaces], np.float32) * settings.curvature_rate
-        self._rates = dict.fromkeys(self.weights, np.float32(settings.learning_rate)) | {
+        self._rates: dict[str, Any] = dict.fromkeys(self.weights, np.float32(settings.learning_rate)) | {
             "attention": np.float32(settings.learning_rate * settings.attention),
             "node_curvature": free[..., None],
             "edge_curvature": free,
@@ -112,7 +113,7 @@ class Model:
         tokens = self.tokens(block).requires_grad_()
         loss = self.loss(tokens, batch)
         gradients = [g.numpy() for g in torch.autograd.grad(loss, [*self.weights.values(), tokens])]
-        gradients[-1] = sparse.spread(*block.parts, gradients[-1], len(block.features))
+        gradients[-1] = sparse.spread(block.parts, gradients[-1], len(block.features))
         norm = float(sum(np.vdot(g, g) for g in gradients)) ** 0.5
         if not np.isfinite(norm + loss.item()):
             return np.nan

@@ -65,7 +65,7 @@ class Sampler:
         weights = strength[:, META_PATHS[:, 2], META_PATHS[:, 1]] * (self._types[:, None] == META_PATHS[:, 0])
         fresh = (graph.fresh.sum(0) + graph.fresh.sum(1)) / strength[..., CLICK].sum(1).clip(1e-30)
         halves = [weights**DAMPING, weights**DAMPING * fresh.clip(max=1)[:, None]]
-        weights = sum(half * PATH_SHARES / half.sum(0).clip(1e-30) for half in halves)
+        weights = np.sum([half * PATH_SHARES / half.sum(0).clip(1e-30) for half in halves], 0)
         members = np.flatnonzero(weights)
         return walks.fill_urns(
             np.array([0, len(members)]), members, weights.ravel()[members].astype(np.float64)
@@ -77,7 +77,9 @@ class Sampler:
         urns = np.concatenate([self._types, ((categories + 1) * TYPES + self._types)[categories >= 0]])
         order = np.argsort(urns, kind="stable")
         starts = np.searchsorted(urns[order], np.arange((categories.max() + 2) * TYPES + 1))
-        return walks.fill_urns(starts, members[order], (clicks[members[order]] + np.float64(0.5)) ** DAMPING)
+        # A product that was never clicked is next to never drawn: it would learn to avoid its own words.
+        weights = (clicks[members[order]] + np.float64(1e-6)) ** DAMPING
+        return walks.fill_urns(starts, members[order], weights)
 
     def pairs(self, rng: np.random.Generator) -> np.ndarray:
         """Rows of source and positive."""

@@ -17,7 +17,7 @@ class Bags(NamedTuple):
     starts: np.ndarray
 
     def __matmul__(self, vectors: Any) -> Any:
-        return _Pool.apply(vectors, self) if torch.is_tensor(vectors) else pool(*self, vectors)
+        return _Pool.apply(vectors, self) if torch.is_tensor(vectors) else pool(self, vectors)
 
 
 @compiled
@@ -56,7 +56,8 @@ def renumber(ids: np.ndarray, found: np.ndarray, places: np.ndarray) -> None:
 
 
 @compiled
-def pool(weights: np.ndarray, columns: np.ndarray, starts: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+def pool(bags: Bags, vectors: np.ndarray) -> np.ndarray:
+    weights, columns, starts = bags
     sums = np.zeros((len(starts) - 1, vectors.shape[1]), np.float32)
     for row in range(len(sums)):
         for at in range(starts[row], starts[row + 1]):
@@ -67,10 +68,9 @@ def pool(weights: np.ndarray, columns: np.ndarray, starts: np.ndarray, vectors: 
 
 
 @compiled
-def spread(
-    weights: np.ndarray, columns: np.ndarray, starts: np.ndarray, gradients: np.ndarray, count: int
-) -> np.ndarray:
+def spread(bags: Bags, gradients: np.ndarray, count: int) -> np.ndarray:
     """The transpose of `pool`."""
+    weights, columns, starts = bags
     sums = np.zeros((count, gradients.shape[1]), np.float32)
     for row in range(len(gradients)):
         for at in range(starts[row], starts[row + 1]):
@@ -124,11 +124,11 @@ class _Pool(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, vectors: torch.Tensor, bags: Bags) -> torch.Tensor:
         ctx.bags, ctx.count = bags, len(vectors)
-        return torch.from_numpy(pool(*bags, vectors.contiguous().numpy()))
+        return torch.from_numpy(pool(bags, vectors.contiguous().numpy()))
 
     @staticmethod
     def backward(ctx: Any, gradients: torch.Tensor) -> tuple:
-        return torch.from_numpy(spread(*ctx.bags, gradients.contiguous().numpy(), ctx.count)), None
+        return torch.from_numpy(spread(ctx.bags, gradients.contiguous().numpy(), ctx.count)), None
 
 
 class Products(torch.autograd.Function):
@@ -141,4 +141,5 @@ class Products(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradients: torch.Tensor) -> tuple:
-        return torch.from_numpy(_products_backward(*ctx.inputs, gradients.contiguous().numpy())), None
+        vectors, samples = ctx.inputs
+        return torch.from_numpy(_products_backward(vectors, samples, gradients.contiguous().numpy())), None

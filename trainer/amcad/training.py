@@ -11,12 +11,12 @@ from ...errors import InputError
 from ...geometry.encoder.network import Encoding
 from .graph import Graph
 from .model import Model
-from .sampler import Sampler
+from .sampler import Batch, Sampler
 from .state import Progress
 
 HELD_OUT_SHARE, MOST_HELD_OUT, RIVALS = 0.1, 2000, 48
 PATIENCE, LEAST_GAIN = 2, 0.002
-LEAST_STEPS, LEAST_FIRST_STEPS = 15, 100
+LEAST_STEPS, LEAST_FIRST_STEPS = 10, 100
 WIDE_FANOUT, ENCODING_CHUNK = 16, 32_768
 DIVERGED = "the search model diverged, and nothing of that was stored; lower the rates in [amcad]"
 _log = logging.getLogger(__name__)
@@ -42,15 +42,20 @@ def train(model: Model, sampler: Sampler, progress: Progress) -> Iterator[None]:
         partial = Sampler(graph, settings, held_out)
         pairs = np.stack(held_out.nonzero(), 1).astype(np.int32)
         trial = partial.gather(partial.negatives(pairs, RIVALS, rng), 0, WIDE_FANOUT, rng)
+        progress.best = max(progress.best, _reciprocal_rank(model, trial))
         while progress.stale < PATIENCE and progress.rounds < settings.max_rounds - 1:
             yield from _round(model, partial, np.ones(steps), progress)
-            distances = model.distances(trial)
-            score = float(np.mean(1 / (1 + (distances[:, 1:] < distances[:, :1]).sum(1))))
+            score = _reciprocal_rank(model, trial)
             progress.stale = 0 if score > progress.best + LEAST_GAIN else progress.stale + 1
             progress.best = max(progress.best, score)
             _log.info("search model: round %d, held-out reciprocal rank %.3f", progress.rounds, score)
     yield from _round(model, sampler, np.linspace(1, 0, steps, endpoint=False), progress)
     progress.done = True
+
+
+def _reciprocal_rank(model: Model, trial: Batch) -> float:
+    distances = model.distances(trial)
+    return float(np.mean(1 / (1 + (distances[:, 1:] <= distances[:, :1]).sum(1))))
 
 
 def _round(model: Model, sampler: Sampler, paces: np.ndarray, progress: Progress) -> Iterator[None]:

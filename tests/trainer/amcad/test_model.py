@@ -36,7 +36,7 @@ def test_loss_and_gradients_are_those_of_the_equations_on_geoopt(graph, layers):
     assert ours.item() == pytest.approx(theirs.item(), rel=1e-4)
     for name, weight in model.weights.items():
         assert (weight.grad - plain.weights[name].grad).norm() < 0.01 * weight.grad.norm(), name
-    features = sparse.spread(*batch.block.parts, tokens.grad.numpy(), len(batch.block.features))
+    features = sparse.spread(batch.block.parts, tokens.grad.numpy(), len(batch.block.features))
     np.testing.assert_allclose(features, plain.vectors.grad.to_dense()[batch.block.features], atol=1e-5)
 
 

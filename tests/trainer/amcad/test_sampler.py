@@ -35,6 +35,7 @@ def test_a_third_of_the_negatives_are_hard(graph):
     types, categories = graph.nodes["type"].to_numpy()[samples], graph.categories[samples]
     assert (types[:, 2:] == types[:, 1:2]).all()
     assert (samples[:, 2:] != samples[:, 1:2]).all()
+    assert ((graph.clicks.sum(0) + graph.clicks.sum(1))[samples[:, 2:]] > 0).mean() > 0.999
     np.testing.assert_allclose(
         (categories[:, 2:] == categories[:, 1:2]).mean(0), [1, 1, 0, 0, 0, 0], atol=0.01
     )
