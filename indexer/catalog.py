@@ -34,6 +34,9 @@ class Catalog:
         rows = self.locate(keys)
         return [title or None for title in self._titles.take(pa.array(rows, mask=rows < 0)).to_pylist()]
 
+    def categories_of(self, keys: Keys) -> list[str | None]:
+        return [(row >= 0 and self.categories[self.codes[row]]) or None for row in self.locate(keys).tolist()]
+
     def frame(self) -> pl.DataFrame:
         texts = {"item_id": self.generation.texts("ids"), "title": self._titles}
         category = pl.Series(self.categories).gather(self.codes)

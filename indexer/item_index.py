@@ -107,7 +107,9 @@ class ItemIndex:
         if open_.sizes.sum() > FEW_OPEN:
             if with_prior:
                 score(top, queries, tastes, self._head, self._head_vectors, bias, mask, barred)
-            wanted = reach * self.facts.items * max(k / MEASURED_K, 1) ** 0.5
+            # What a filter leaves may lie far from the taste, where one cell is about as good as the next.
+            narrowing = self.facts.items / np.count_nonzero(mask)
+            wanted = reach * self.facts.items * narrowing * max(k / MEASURED_K, 1) ** 0.5
             self._probe(top, tastes, wanted, with_prior, open_, barred)
             queries = np.flatnonzero(top.rows[:, -1] < 0)
         if len(queries):
@@ -127,7 +129,7 @@ class ItemIndex:
     def _probe(
         self, top: Top, tastes: Floats, wanted: float, with_prior: bool, open_: Selection, barred: Barred
     ) -> None:
-        """Scan the nearest cells that hold `wanted` open rows, so a filter widens the search as it must."""
+        """Scan the nearest cells that hold `wanted` open rows."""
         from .approximate import extended
 
         cells = nearest_cells(np.argsort(-tastes @ self.generation["centres"].T), open_.sizes, wanted)

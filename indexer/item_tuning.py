@@ -15,8 +15,8 @@ from .item_facts import MEASURED_K, Segment, Tuning
 from .item_index import match
 from .top import Barred, Ints, Mask, Top, count_open, nearest_cells, score
 
-QUERIES = 96
-CAUTION = 2 / 3
+QUERIES, LEAST_SCANNED = 192, 4096
+CAUTION = 1 / 2
 """Of the misses allowed, the sample gets only this share, so that other queries reach the target too."""
 
 
@@ -70,7 +70,8 @@ class Tuner:
         before = np.zeros((len(tastes), len(self._centres) + 1))
         np.put_along_axis(before, orders, self._sizes[orders].cumsum(1) - self._sizes[orders], 1)
         needed = np.where(free, 0, np.take_along_axis(before, self._cells[truth].astype(np.int64), 1))
-        wanted = max(float(np.quantile(needed, 1 - CAUTION * (1 - target), method="higher")) + 1, len(head))
+        enough = float(np.quantile(needed, 1 - CAUTION * (1 - target), method="higher")) + 1
+        wanted = max(enough, LEAST_SCANNED)
 
         cells = nearest_cells(orders, self._sizes, wanted)
         found = self._approximate(tastes, cells, MEASURED_K + int(np.diff(barred.starts).max()), with_prior)

@@ -56,6 +56,7 @@ class Live:
         """Until `stop` is set, or any part fails."""
         for _ in self.writer.consume():
             self.metrics.lag.set(self.writer.remaining)
+            self.server.lag = self.writer.remaining
             if self.stop.is_set():
                 break
         self._crew.raise_failure()

@@ -37,7 +37,8 @@ class Server:
     def __init__(
         self, store: Path, listener: socket.socket, access: Access, crew: Crew, post: Post | None = None
     ) -> None:
-        self._crew, self._complaint = crew, ""
+        self.lag: int | None = None
+        self._complaint = ""
         with ExitStack() as opened:
             self.service = Service(store)
             opened.callback(self.service.close)
@@ -56,6 +57,8 @@ class Server:
                 timeout_keep_alive=KEEP_ALIVE_SECONDS,
                 timeout_graceful_shutdown=DRAIN_SECONDS,
             )
+            self.refresh()
+            self.service.warm_up()
             self._http = uvicorn.Server(config)
             opened.callback(crew.start(self._keep_refreshing).join)
             opened.callback(crew.start(lambda: self._http.run([listener])).join)
@@ -63,7 +66,11 @@ class Server:
             self._opened = opened.pop_all()
 
     def status(self) -> dict[str, Any]:
-        return msgspec.to_builtins(read_status(self.service.recommender.reader))
+        status = read_status(reader := self.service.recommender.reader)
+        served = status.indices.get("recommend") or status.indices.get("search")
+        age = served and served.published_at and time.time() - served.published_at
+        own = {"lag": self.lag, "index_age_seconds": age, "erasures": len(reader.erasures.entries)}
+        return msgspec.to_builtins(status) | own
 
     def refresh(self) -> None:
         """A failure is logged, once."""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ..ranking.rows import HISTORY
 from .recommender import NotReadyError, Recommender
 from .searcher import Searcher
 from .stock import keys_of
@@ -21,6 +22,13 @@ class Service:
         self.recommender.refresh()
         with suppress(NotReadyError):
             _ = self.searcher.view
+
+    def warm_up(self) -> None:
+        """Load the compiled kernels, which would otherwise hold up the first request."""
+        with suppress(NotReadyError):
+            index = self.recommender.view.index
+            self.recommender.recommend([""], 1)
+            self.recommender.recommend_after([index.ids(index.generation["head"]).tolist()[:HISTORY]], 1)
 
     def generation(self) -> int:
         """Of the recommendations, or else of search. Raises `NotReadyError` if there is neither."""

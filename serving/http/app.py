@@ -19,6 +19,7 @@ from .access import Access
 from .answers import add_answers
 from .events import OverloadedError, Post, add_events
 from .guard import Guard, as_json
+from .page import add_page
 from .schemas import Problem
 
 STATUSES = ((UnknownItemError, 404), (InputError, 400), (OverloadedError, 429), (GyrecError, 503))
@@ -45,10 +46,11 @@ def create_app(
     )
     add_answers(app, service)
     add_events(app, post)
+    add_page(app, service)
 
     @app.get("/v1/status", name="status")
     def store_status() -> Response:
-        """As `gyrec status --json`."""
+        """As `gyrec status --json`, with `lag`, `index_age_seconds` and the number of `erasures`."""
         return as_json(status())
 
     @app.get("/healthz")

@@ -1,0 +1,64 @@
+"""The learned spaces, flattened to two dimensions for the page."""
+
+import numpy as np
+import polars as pl
+
+from ..geometry.encoder import network
+from ..geometry.encoder.network import QUERY, RELATIONS
+from ..ranking.score import Floats
+from .search import TARGETS
+from .service import Service
+from .stock import Filter, keys_of
+
+MAP_ITEMS, SPACE_NODES = 1200, 250
+Picture = dict[str, object]
+
+
+def item_map(service: Service) -> Picture:
+    """Trending items on the two principal axes of their directions."""
+    view = service.recommender.view
+    index, catalog = view.index, view.catalog
+    rows = index.generation["trending.head"]
+    rows = rows[view.select(Filter()).mask[rows] & index.vectors(rows).any(axis=1)][:MAP_ITEMS]
+    ids, vectors = index.ids(rows).tolist(), index.vectors(rows)
+    x, y = _flatten(vectors - vectors.sum(axis=0) / max(len(rows), 1))
+    points = {
+        "item_id": ids,
+        "title": service.recommender.titles(ids),
+        "category": catalog.categories_of(keys_of(ids)) if catalog else [None] * len(ids),
+    }
+    return {
+        "generation": index.generation.number,
+        "points": pl.DataFrame({**points, "x": x, "y": y}).to_dicts(),
+    }
+
+
+def subspaces(service: Service) -> Picture:
+    """The most clicked queries, items and ads in each subspace of the query-to-item relation."""
+    view = service.searcher.view
+    index, nodes, kinds = view.search.index, [], []
+    masks = {kind: view.stocks[target].open(Filter()) for target, kind in TARGETS.items()}
+    for kind, name in enumerate(("query", "item", "ad")):
+        own = np.arange(*index.bounds[kind : kind + 2])
+        own = own if kind == QUERY else own[masks[kind]]
+        nodes.append(own[np.argsort(-index.prior[own])[:SPACE_NODES]])
+        kinds += [name] * len(nodes[-1])
+    chosen = np.concatenate(nodes)
+    placed = network.place(index.weights, index.encoding.take(chosen), RELATIONS.index("q2i"))
+    labels = {"kind": kinds, "text": index.texts.gather(chosen)}
+    spaces = [
+        {
+            "curvature": float(curvature),
+            "attention": float(attention.mean()),
+            # Not centred, as the origin of a curved space has a meaning.
+            "points": pl.DataFrame(labels | dict(zip("xy", _flatten(coordinates), strict=True))).to_dicts(),
+        }
+        for coordinates, attention, curvature in zip(*placed, strict=True)
+    ]
+    return {"generation": index.generation.number, "spaces": spaces}
+
+
+def _flatten(points: Floats) -> Floats:
+    axes = np.linalg.eigh(points.T @ points)[1][:, [-1, -min(2, points.shape[1])]]
+    axes *= np.where(axes.sum(axis=0) < 0, -1, 1)  # so that the picture does not flip between generations
+    return (points @ axes).T
