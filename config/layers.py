@@ -77,6 +77,8 @@ def _check_keys(value: object, kind: inspect.Type, path: str) -> None:
         known = {field.name: field.type for field in kind.fields}
     elif isinstance(kind, inspect.DictType) and isinstance(kind.key_type, inspect.LiteralType):
         known = dict.fromkeys(map(str, kind.key_type.values), kind.value_type)
+    elif isinstance(kind, inspect.DictType) and isinstance(value, dict):
+        known = dict.fromkeys(value, kind.value_type)
     else:
         return
     for key, inner in value.items() if isinstance(value, dict) else ():

@@ -25,6 +25,12 @@ class Batch:
     """The positions that this batch moved. Stored atomically with what was learned from it."""
     remaining: int
     """Records known to be still unread: the rest of a file, or a topic's lag."""
+    originals: pl.DataFrame | None = None
+    """A topic's rejects again, each with its whole `value` and its record's time, `sent_at`."""
+    sent_at: int | None = None
+    """The time of one of a topic's oldest records in this batch, in epoch milliseconds."""
+    connected: bool = True
+    """False while a broker does not answer, and `remaining` may be out of date."""
 
 
 def empty_batch(extra: Sequence[str] = ()) -> Batch:

@@ -12,10 +12,14 @@ from .batch import Batch, Source, empty_batch
 
 if TYPE_CHECKING:
     from .files.source import FileSource
-    from .kafka.topic import TopicSource
+    from .kafka.source import TopicSource
 
 _IDLE_SECONDS = 0.1
 _TURN_SECONDS = 0.01
+
+
+def is_topic(spec: str) -> bool:
+    return spec.lower().startswith("kafka:")
 
 
 def open_sources(
@@ -29,20 +33,22 @@ def open_sources(
     extra: Sequence[str] = (),
 ) -> Source:
     """Read what lies after `positions`: files first, then topics, then with `follow` whatever comes."""
-    urls = [spec for spec in specs if spec.lower().startswith("kafka:")]
+    urls = [spec for spec in specs if is_topic(spec)]
     paths = [Path(spec).expanduser() for spec in specs if spec not in urls]
-    sources = _Sources(follow, empty_batch(extra))
+    sources = _Sources(follow, extra)
     try:
         if paths:
             from .files.source import FileSource
 
             sources.files = FileSource(paths, settings, positions, follow, scratch, extra)
         for url in urls:
-            from .kafka.topic import TopicSource
+            from .kafka.source import TopicSource
+            from .kafka.topic import Topic
 
-            topic = TopicSource(url, settings, kafka, positions, extra)
-            if sources.topics.setdefault(topic.prefix, topic) is not topic:
+            if (topic := Topic(url, kafka)).prefix in sources.topics:
                 topic.close()
+            else:
+                sources.topics[topic.prefix] = TopicSource(topic, settings, positions, extra)
     except InputError:
         sources.close()
         raise
@@ -50,19 +56,20 @@ def open_sources(
 
 
 class _Sources:
-    def __init__(self, follow: bool, empty: Batch) -> None:
-        self._follow, self._empty = follow, empty
+    def __init__(self, follow: bool, extra: Sequence[str]) -> None:
+        self._follow, self._extra, self._empty = follow, extra, empty_batch(extra)
         self.files: FileSource | None = None
         self.topics: dict[str, TopicSource] = {}
 
     def batches(self) -> Iterator[Batch]:
-        for batch in self.files.backlog() if self.files else ():
-            yield replace(batch, remaining=batch.remaining + self._lag())
+        yield from map(self._with_lag, self.files.backlog() if self.files else ())
+        if self.topics:
+            from .kafka.merge import merged
+
+            for batch in merged(list(self.topics.values()), self._extra, bounded=not self._follow):
+                yield replace(batch, connected=self._connected())
         if self._follow:
-            yield from self._followed()
-        for topic in self.topics.values():
-            for batch in topic.backlog():
-                yield replace(batch, remaining=self._lag())
+            yield from map(self._with_lag, self._followed())
 
     def committed(self, positions: Mapping[str, bytes]) -> None:
         for topic in self.topics.values():
@@ -73,26 +80,29 @@ class _Sources:
         for topic in topics.values():
             topic.close()
 
-    def _lag(self) -> int:
-        return sum(topic.remaining for topic in self.topics.values())
+    def _connected(self) -> bool:
+        return all(source.topic.connected for source in self.topics.values())
+
+    def _with_lag(self, batch: Batch) -> Batch:
+        lag = sum(topic.remaining for topic in self.topics.values())
+        return replace(batch, remaining=batch.remaining + lag, connected=self._connected())
 
     def _followed(self) -> Iterator[Batch]:
         yielded_at = look_at = time.monotonic()
         busy = False
         while True:
             if self.files and time.monotonic() >= look_at:
-                for batch in self.files.news():
-                    yield replace(batch, remaining=batch.remaining + self._lag())
+                yield from self.files.news()
                 look_at = time.monotonic() + _IDLE_SECONDS
             # Several topics take short turns, so that an idle one holds up no other.
             wait = _IDLE_SECONDS if len(self.topics) == 1 else 0 if busy else _TURN_SECONDS
             busy = False
             for topic in self.topics.values():
                 if polled := topic.poll(wait):
-                    yield replace(polled, remaining=self._lag())
+                    yield polled
                     busy, yielded_at = True, time.monotonic()
             if not self.topics:
                 time.sleep(_IDLE_SECONDS)
             if time.monotonic() - yielded_at >= 0.9 * _IDLE_SECONDS:
-                yield replace(self._empty, remaining=self._lag())
+                yield self._empty
                 yielded_at = time.monotonic()

@@ -1,5 +1,6 @@
-"""A real Kafka broker: in a container where Docker runs, else from Maven's jars."""
+"""A real Kafka broker: from Maven's jars where there is Java, else in a container."""
 
+import shutil
 import signal
 import socket
 import subprocess
@@ -10,8 +11,10 @@ import uuid
 from base64 import urlsafe_b64encode
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
-import docker
+import trustme
+from cryptography.hazmat.primitives import serialization
 from kafka import KafkaAdminClient
 from kafka.errors import KafkaError
 
@@ -26,9 +29,22 @@ POM = f"""<project><modelVersion>4.0.0</modelVersion>
 </dependencies></project>"""
 PROPERTIES = """process.roles=broker,controller
 node.id=1
-controller.quorum.voters=1@127.0.0.1:{controller}
+controller.quorum.voters=1@{controller}
 controller.listener.names=CONTROLLER
-listeners=PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}
+listeners={listeners}
+listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,TLS:SSL,MUTUAL:SSL,SASL:SASL_SSL
+listener.name.mutual.ssl.client.auth=required
+listener.name.sasl.sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
+listener.name.sasl.plain.sasl.jaas.config={login}.plain.PlainLoginModule required user_{user}="{password}";
+listener.name.sasl.scram-sha-256.sasl.jaas.config={login}.scram.ScramLoginModule required;
+listener.name.sasl.scram-sha-512.sasl.jaas.config={login}.scram.ScramLoginModule required;
+ssl.keystore.type=PEM
+ssl.keystore.location={folder}/broker.pem
+ssl.truststore.type=PEM
+ssl.truststore.location={folder}/ca.pem
+broker.session.timeout.ms=2000
+broker.heartbeat.interval.ms=500
+group.min.session.timeout.ms=1000
 log.dirs={folder}/data
 offsets.topic.replication.factor=1
 offsets.topic.num.partitions=1
@@ -39,42 +55,80 @@ group.initial.rebalance.delay.ms=0
 log.cleaner.dedupe.buffer.size=8388608
 log.retention.ms=-1
 """
+JAVA = ["java", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
+LISTENERS = ("PLAINTEXT", "TLS", "MUTUAL", "SASL", "CONTROLLER")
+USER, PASSWORD, KEY_PASSWORD = "gyrec", "hunter2-of-the-test", "for-the-key"
 
 
-def running_broker():
-    """A context manager that yields HOST:PORT."""
-    try:
-        docker.from_env(timeout=5).ping()
-    except (docker.errors.DockerException, OSError):
-        return _from_jars()
-    return _in_container()
+class Broker:
+    """`folder` holds ca.pem, client.pem and client.key for its secure `listeners`."""
 
-
-@contextmanager
-def _in_container():
-    from testcontainers.kafka import KafkaContainer
-
-    with KafkaContainer().with_kraft().with_env("KAFKA_LOG_RETENTION_MS", "-1") as container:
-        yield container.get_bootstrap_server()
-
-
-@contextmanager
-def _from_jars():
-    java = ["java", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp", f"{_jars()}/*"]
-    port, controller = _free_ports(2)
-    with tempfile.TemporaryDirectory(prefix="gyrec-kafka-") as folder:
-        config, log = Path(folder, "server.properties"), Path(folder, "broker.log")
-        config.write_text(PROPERTIES.format(port=port, controller=controller, folder=folder))
+    def __init__(self, folder):
+        self.folder, self._java = folder, [*JAVA, "-cp", f"{_jars()}/*"]
+        ports = _free_ports(len(LISTENERS))
+        self.listeners = {name: f"127.0.0.1:{port}" for name, port in zip(LISTENERS, ports, strict=True)}
+        self.address, self._config = self.listeners["PLAINTEXT"], folder / "server.properties"
+        _write_certificates(folder)
+        properties = PROPERTIES.format(
+            listeners=",".join(f"{name}://{address}" for name, address in self.listeners.items()),
+            controller=self.listeners["CONTROLLER"],
+            folder=folder,
+            login="org.apache.kafka.common.security",
+            user=USER,
+            password=PASSWORD,
+        )
+        self._config.write_text(properties)
         cluster = urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-        _run([*java, "kafka.tools.StorageTool", "format", f"--cluster-id={cluster}", "-c", config])
-        with log.open("w") as output:
-            process = subprocess.Popen([*java, "kafka.Kafka", config], stdout=output, stderr=output)
+        logins = [f"--add-scram=SCRAM-SHA-{bits}=[name={USER},password={PASSWORD}]" for bits in (256, 512)]
+        tool = [*self._java, "kafka.tools.StorageTool", "format"]
+        _run([*tool, f"--cluster-id={cluster}", "-c", self._config, *logins])
+        self._process = None
+
+    def start(self):
+        with (log := self.folder / "broker.log").open("w") as output:
+            command = [*self._java, "kafka.Kafka", self._config]
+            self._process = subprocess.Popen(command, stdout=output, stderr=output)
+        _wait_until_ready(self.address, self._process, log)
+
+    def kill(self):
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+
+
+@contextmanager
+def running_broker():
+    """Yields something with an `address`. In a container it has no secure listeners, and cannot be killed."""
+    if not (shutil.which("java") and (JARS.exists() or shutil.which("mvn"))) and shutil.which("docker"):
+        from testcontainers.kafka import KafkaContainer
+
+        with KafkaContainer().with_kraft().with_env("KAFKA_LOG_RETENTION_MS", "-1") as container:
+            yield SimpleNamespace(address=container.get_bootstrap_server())
+        return
+    with tempfile.TemporaryDirectory(prefix="gyrec-kafka-") as folder:
+        broker = Broker(Path(folder))
         try:
-            _wait_until_ready(f"127.0.0.1:{port}", process, log)
-            yield f"127.0.0.1:{port}"
+            broker.start()
+            yield broker
         finally:
-            process.kill()
-            process.wait()
+            broker.kill()
+
+
+def _write_certificates(folder):
+    def key_of(certificate, encryption):
+        key = serialization.load_pem_private_key(certificate.private_key_pem.bytes(), None)
+        return key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, encryption)
+
+    authority = trustme.CA()
+    server, client = authority.issue_cert("127.0.0.1"), authority.issue_cert("gyrec.test")
+    files = {
+        "ca.pem": authority.cert_pem.bytes(),
+        "broker.pem": key_of(server, serialization.NoEncryption()) + server.cert_chain_pems[0].bytes(),
+        "client.pem": client.cert_chain_pems[0].bytes(),
+        "client.key": key_of(client, serialization.BestAvailableEncryption(KEY_PASSWORD.encode())),
+    }
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
 
 
 def _jars():
@@ -116,6 +170,6 @@ def _wait_until_ready(address, process, log):
 if __name__ == "__main__":
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, lambda *_: sys.exit())
-    with running_broker() as bootstrap:
-        print(f"bootstrap: {bootstrap}", flush=True)
+    with running_broker() as running:
+        print(f"bootstrap: {running.address}", flush=True)
         signal.pause()

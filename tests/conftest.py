@@ -12,12 +12,31 @@ settings.load_profile("gyrec")
 
 
 @pytest.fixture(scope="session")
-def broker():
-    """HOST:PORT of a real broker."""
+def cluster():
     from tests.broker import running_broker
 
-    with running_broker() as address:
-        yield address
+    with running_broker() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def broker(cluster):
+    """HOST:PORT of a real broker."""
+    return cluster.address
+
+
+@pytest.fixture
+def own_broker(cluster):
+    """The same broker, for its secure listeners or to kill it."""
+    if not hasattr(cluster, "listeners"):
+        pytest.skip("it needs Java 17 and Maven")
+    return cluster
+
+
+@pytest.fixture(params=["kafka-python", "confluent"])
+def kafka_client(request):
+    """Every test that takes it is a contract that both Kafka clients keep."""
+    return request.param
 
 
 class Topic:
@@ -31,23 +50,41 @@ class Topic:
         while len(self.admin.describe_topics([self.name])[0]["partitions"]) < partitions:
             time.sleep(0.02)
 
-    def produce(self, messages, partition=None, timestamp_ms=None, **options):
-        """Dicts go as JSON; bytes and None as they are. `options` are the producer's."""
-        from kafka import KafkaProducer
+    def produce(self, messages, partition=None, timestamp_ms=None, codec="none"):
+        """Dicts go as JSON; bytes and None as they are; a tuple is a key and one of those."""
+        from confluent_kafka import Producer
 
-        producer = KafkaProducer(bootstrap_servers=self.broker, linger_ms=5, **options)
-        sent = [
-            producer.send(
+        failures = []
+        options = {"compression.type": codec, "enable.idempotence": True, "queue.buffering.max.messages": 0}
+        producer = Producer({"bootstrap.servers": self.broker, "log_level": 0, **options})
+        producer.list_topics(self.name)
+        for message in messages:
+            key, value = message if isinstance(message, tuple) else (None, message)
+            producer.produce(
                 self.name,
-                json.dumps(message).encode() if isinstance(message, dict) else message,
-                key=b"gone" if message is None else None,
-                partition=partition,
-                timestamp_ms=timestamp_ms,
+                json.dumps(value).encode() if isinstance(value, dict) else value,
+                key,
+                partition=-1 if partition is None else partition,
+                timestamp=timestamp_ms or 0,
+                on_delivery=lambda error, _: error and failures.append(error),
             )
-            for message in messages
-        ]
-        producer.close()
-        assert all(future.succeeded() for future in sent)
+        assert producer.flush(60) == 0 and not failures
+
+    def records(self):
+        """All that it holds, as kafka-python's records."""
+        from kafka import KafkaConsumer, TopicPartition
+
+        with KafkaConsumer(bootstrap_servers=self.broker, auto_offset_reset="earliest") as consumer:
+            partitions = [TopicPartition(self.name, p) for p in consumer.partitions_for_topic(self.name)]
+            consumer.assign(partitions)
+            records, ends = [], consumer.end_offsets(partitions)
+            while any(consumer.position(tp) < end for tp, end in ends.items()):
+                records += [record for part in consumer.poll(100).values() for record in part]
+        return records
+
+    def group_offsets(self, group):
+        found = self.admin.list_group_offsets(group)[group]
+        return {tp.partition: at.offset for tp, at in found.items() if tp.topic == self.name}
 
 
 @pytest.fixture

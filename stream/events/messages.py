@@ -10,21 +10,23 @@ import msgspec
 import polars as pl
 
 from .columns import Columns
+from .nesting import flatten
 from .normalise import MAX_RECORD_BYTES, as_text
 
 Message = bytes | str | None
 _Scalar = str | int | float | bool | None
+BROKEN_JSON, NESTED = "broken JSON", "nested value"
 _SHAPE_FROM = 4
 _DTYPES = {str: pl.String, int: pl.Int64, float: pl.Float64, bool: pl.Boolean}
 _BROKEN = (msgspec.DecodeError, ValueError, RecursionError, TypeError)
-_decode_object = msgspec.json.Decoder(dict[str, Any]).decode
+decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 def keys_of(messages: Sequence[Message]) -> list[str]:
     keys: dict[str, Any] = {}
     for message in messages:
         with suppress(*_BROKEN):
-            keys |= _decode_object(message or b"")
+            keys |= flatten(decode_object(message or b""))
     return list(keys)
 
 
@@ -74,23 +76,12 @@ class JsonDecoder:
         self._keys = keys
         keys = [key for key in keys if not re.search(r'["\\\x00-\x1f]', key)]  # no struct can have these
         found = self._columns.find(keys)
-        fields = {key: f"field{i}" for i, key in enumerate(keys)}
+        # An unknown key might be a column that the first messages lack.
+        strict = len(found) < len(self._absent) or len(keys) < len(self._keys)
+        wanted = {*found.values(), *self._columns.mapping.values()}
+        shape, self._blank, fields = _shape(keys, set(found.values()), wanted, strict)
         self._fields = {name: fields[key] for name, key in found.items()}
-        needed = set(self._fields.values())
-        shape = msgspec.defstruct(
-            "Shape",
-            [
-                (field, _Scalar) if field in needed else (field, msgspec.Raw, None)
-                for field in fields.values()
-            ],
-            rename={field: key for key, field in fields.items()},
-            # An unknown key might be a column that the first messages lack.
-            forbid_unknown_fields=len(found) < len(self._absent) or len(keys) < len(self._keys),
-            kw_only=True,
-            gc=False,
-        )
         self._decode: Any = msgspec.json.Decoder(shape).decode
-        self._blank = shape(**dict.fromkeys(needed))
 
     def _look_into(self, message: Message) -> tuple[dict[str, _Scalar], str | None]:
         if message is None:
@@ -98,11 +89,11 @@ class JsonDecoder:
         if len(message) > MAX_RECORD_BYTES:
             return {}, "record too long"
         try:
-            record = _decode_object(message)
+            record = flatten(decode_object(message))
         except msgspec.ValidationError:
             return {}, "not a JSON object"
         except _BROKEN:
-            return {}, "broken JSON"
+            return {}, BROKEN_JSON
         keys = tuple(record)
         if keys not in self._found:
             if len(self._found) > 1000:
@@ -112,7 +103,40 @@ class JsonDecoder:
         nested = [name for name, value in row.items() if isinstance(value, list | dict)]
         for name in nested:
             row[name] = None
-        return row, "nested value" if nested else None
+        return row, NESTED if nested else None
+
+
+def _shape(
+    keys: list[str], needed: set[str], wanted: set[str], strict: bool
+) -> tuple[Any, Any, dict[str, str]]:
+    """A struct for objects with these dotted keys, a blank one, and the attribute of each needed key."""
+    # An object that is itself needed is a fault, which the scalar type brings to light.
+    parents = {key.partition(".")[0] for key in wanted if "." in key}.intersection(keys) - needed
+    tops = {key for key in keys if "." not in key}
+    own = [key for key in keys if key in tops or key.partition(".")[0] not in tops]
+    own += needed.difference(own, (key for key in needed if key.partition(".")[0] in parents))
+    fields: list[Any] = []
+    blanks, attributes = {}, {}
+    for number, key in enumerate(own):
+        field = f"field{number}"
+        if key in needed:
+            fields.append((field, _Scalar))
+            blanks[field], attributes[key] = None, field
+        elif key in parents:
+            inside = [
+                [name.removeprefix(f"{key}.") for name in names if name.startswith(f"{key}.")]
+                for names in (keys, needed, wanted)
+            ]
+            shape, blanks[field], inner = _shape(inside[0], set(inside[1]), set(inside[2]), strict)
+            fields.append((field, shape))
+            attributes |= {f"{key}.{name}": f"{field}.{path}" for name, path in inner.items()}
+        else:
+            fields.append((field, msgspec.Raw, None))
+    names = {f"field{number}": key for number, key in enumerate(own)}
+    shape = msgspec.defstruct(
+        "Shape", fields, rename=names, forbid_unknown_fields=strict, kw_only=True, gc=False
+    )
+    return shape, shape(**blanks), attributes
 
 
 def _series(name: str, values: list[Any]) -> pl.Series:

@@ -14,12 +14,13 @@ from .timestamps import Clock
 MAX_ID_BYTES = 256
 MAX_RECORD_BYTES = 1 << 20
 KEPT_CHARACTERS = 1000
-UNKNOWN_LABEL = "unknown label"
+UNKNOWN_LABEL, NO_REGISTRY = "unknown label", "no schema registry"
 _TRUTH = dict.fromkeys(("1.0", "true", "t", "yes", "y"), True) | dict.fromkeys(
     ("0.0", "-1.0", "false", "f", "no", "n"), False
 )
 _ADVICE = {
     UNKNOWN_LABEL: "list the positive ones with --positive NAME",
+    NO_REGISTRY: "for Avro or Protobuf, set kafka.registry.url",
     "bad timestamp": "for dates like 01/02/2024, set --date-order",
 } | {f"missing {name}": f"name its column with --column {name}=NAME" for name in EVENT_SCHEMA}
 

@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from gyrec.config.stream import InputSettings, KafkaSettings
+from gyrec.stream.batch import EVENT_SCHEMA
 from gyrec.stream.sources import open_sources
 
 START = 1_700_000_000
@@ -15,6 +16,10 @@ HEADER = "user_id,item_id,timestamp,label\n"
 
 def events(first, last):
     return [(f"u{n % 7}", f"i{n}", (START + n) * 1000, n % 3 > 0) for n in range(first, last)]
+
+
+def messages(first, last):
+    return [dict(zip(EVENT_SCHEMA, row, strict=True)) for row in events(first, last)]
 
 
 def lines(rows):

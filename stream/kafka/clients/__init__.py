@@ -1,0 +1,26 @@
+"""kafka-python and confluent-kafka behind one contract."""
+
+import re
+from importlib.util import find_spec
+
+from ....config.stream import KafkaSettings
+from ....errors import InputError
+from .contract import Client
+
+_URL = re.compile(r"kafka://((?:[^/@,\s]+:\d{1,5},?)+)/([\w.-]{1,249})/?", re.ASCII | re.IGNORECASE)
+
+
+def connect(url: str, settings: KafkaSettings) -> Client:
+    """A client for the topic at `url`. It has not yet been asked whether that exists."""
+    if not (match := _URL.fullmatch(url)):
+        raise InputError("a topic is written kafka://HOST:PORT/TOPIC")
+    servers, topic = match[1].strip(","), match[2]
+    if settings.client == "kafka-python":
+        from .python import PythonClient
+
+        return PythonClient(servers, topic, settings)
+    if not find_spec("confluent_kafka"):
+        raise InputError('kafka.client = "confluent" needs its package: pip install confluent-kafka')
+    from .confluent import ConfluentClient
+
+    return ConfluentClient(servers, topic, settings)

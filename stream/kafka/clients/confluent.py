@@ -1,0 +1,216 @@
+"""confluent-kafka: librdkafka fetches and unpacks on threads of its own."""
+
+import logging
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+from uuid import UUID
+
+import confluent_kafka as rd
+from confluent_kafka.admin import AdminClient, OffsetSpec
+
+from ....config.stream import KafkaSettings
+from ....errors import InputError
+from .contract import EARLIEST, LATEST, Fields, KafkaFailure, Layout, OffsetGoneError, Offsets, Outgoing
+from .options import MAX_MESSAGE_BYTES, raw_options, security
+
+_SECURITY = ("security.protocol", "sasl.mechanism", "sasl.username", "sasl.password")
+_TLS = ("ssl.ca.location", "ssl.certificate.location", "ssl.key.location", "ssl.key.password")
+_Error: Any = rd.KafkaError
+_GONE = {_Error._AUTO_OFFSET_RESET, _Error.OFFSET_OUT_OF_RANGE, _Error._LOG_TRUNCATION}
+# The library retries these, and a deleted topic is told by its layout.
+_PASSING = {_Error._TRANSPORT, _Error._UNKNOWN_PARTITION, _Error._UNKNOWN_TOPIC}
+_PASSING |= {_Error.UNKNOWN_TOPIC_OR_PART, _Error.UNKNOWN_TOPIC_ID}
+_quiet = logging.getLogger("confluent_kafka")
+_quiet.setLevel(logging.CRITICAL + 1)
+
+
+class ConfluentClient:
+    def __init__(self, servers: str, topic: str, settings: KafkaSettings) -> None:
+        self.servers, self.topic, self._timeout = servers, topic, settings.timeout
+        self._refusal = ""
+        self._options = {
+            "bootstrap.servers": servers,
+            "client.id": "gyrec",
+            "reconnect.backoff.max.ms": 1000,
+            "allow.auto.create.topics": False,
+            "logger": _quiet,
+            **security(settings, _SECURITY + _TLS),
+            **raw_options(settings, "."),
+        }
+        self._admin = self._make(AdminClient, {"error_cb": self._note})
+        try:
+            self.cluster_id: str = self._admin.list_topics(topic, timeout=self._timeout).cluster_id
+        except rd.KafkaException as error:
+            self._admin.poll(0)
+            raise KafkaFailure(f"cannot reach a Kafka broker at {servers}{self._refusal}") from error
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except rd.KafkaException as error:
+            kind = OffsetGoneError if error.args[0].code() in _GONE else KafkaFailure
+            raise kind(f"cannot use topic {self.topic} at {self.servers}: {error.args[0].str()}") from error
+
+    def describe(self) -> Layout | None:
+        self._admin.poll(0)  # or its log would pile up
+        with self.explained():
+            answer = self._ask(self._admin.describe_topics, rd.TopicCollection([self.topic]))[self.topic]
+            if answer.exception() and answer.exception().args[0].code() == _Error.UNKNOWN_TOPIC_OR_PART:
+                return None
+            topic = answer.result()
+        high, low = topic.topic_id.get_most_significant_bits(), topic.topic_id.get_least_significant_bits()
+        topic_id = UUID(int=(high % 2**64) << 64 | low % 2**64)
+        return Layout(str(topic_id if topic_id.int else None), frozenset(p.id for p in topic.partitions))
+
+    def offsets_at(self, time: int, partitions: Collection[int]) -> Offsets:
+        ends = {EARLIEST: OffsetSpec.earliest(), LATEST: OffsetSpec.latest()}
+        spec = ends[time] if time in ends else OffsetSpec.for_timestamp(time)
+        wanted = {rd.TopicPartition(self.topic, partition): spec for partition in partitions}
+        with self.explained():
+            found = self._ask(
+                self._admin.list_offsets, wanted, isolation_level=rd.IsolationLevel.READ_COMMITTED
+            )
+            return {tp.partition: answer.result().offset for tp, answer in found.items()}
+
+    def group_offsets(self, group: str) -> Offsets:
+        found = self._ask_group(self._admin.list_consumer_group_offsets, group, None)
+        return {tp.partition: tp.offset for tp in found if tp.topic == self.topic and tp.offset >= 0}
+
+    def set_group_offsets(self, group: str, offsets: Mapping[int, int]) -> None:
+        self._ask_group(self._admin.alter_consumer_group_offsets, group, self.marks(offsets))
+
+    def marks(self, offsets: Mapping[int, int]) -> list[rd.TopicPartition]:
+        return [rd.TopicPartition(self.topic, partition, offset) for partition, offset in offsets.items()]
+
+    def consumer(self) -> "_Consumer":
+        options = {
+            "group.id": "gyrec",  # the library insists on one; it is never joined or written
+            "enable.auto.commit": False,
+            "auto.offset.reset": "error",
+            "isolation.level": "read_committed",
+            "check.crcs": True,
+            "fetch.wait.max.ms": 100,
+            "fetch.queue.backoff.ms": 10,
+            "fetch.max.bytes": 16 << 20,
+        }
+        return _Consumer(self, self._make(rd.Consumer, options))
+
+    def producer(self) -> "_Producer":
+        options = {"enable.idempotence": True, "compression.type": "lz4"}
+        return _Producer(
+            self, self._make(rd.Producer, options | {"message.max.bytes": MAX_MESSAGE_BYTES + 40_000})
+        )
+
+    def member(self, group: str) -> "_Member":
+        beats = {"session.timeout.ms": 10_000, "heartbeat.interval.ms": 1000}
+        options = {"group.id": group, "enable.auto.commit": False, "topic.metadata.refresh.interval.ms": 5000}
+        member = self._make(rd.Consumer, options | beats)
+        member.subscribe([self.topic])
+        return _Member(self, member)
+
+    def close(self) -> None:
+        self.__dict__.pop("_admin", None)
+
+    def _make(self, kind: Any, defaults: dict[str, Any]) -> Any:
+        try:
+            return kind(defaults | self._options)
+        except rd.KafkaException as error:
+            raise InputError(f"bad kafka.options: {error.args[0].str()}") from error
+
+    def _note(self, error: rd.KafkaError) -> None:
+        if error.code() != _Error._ALL_BROKERS_DOWN:
+            self._refusal = f": {error.str()}"
+
+    def _ask(self, request: Any, *arguments: Any, **options: Any) -> Any:
+        return request(*arguments, request_timeout=self._timeout, **options)
+
+    def _ask_group(self, request: Any, group: str, marks: list[rd.TopicPartition] | None) -> list[Any]:
+        with self.explained():
+            answer = self._ask(request, [rd.ConsumerGroupTopicPartitions(group, marks)])[group].result()
+            for tp in answer.topic_partitions:
+                if tp.error:
+                    raise rd.KafkaException(tp.error)
+        return answer.topic_partitions
+
+
+class _Consumer:
+    fields = Fields(
+        rd.Message.value,
+        rd.Message.key,
+        rd.Message.partition,  # type: ignore[arg-type]
+        rd.Message.offset,  # type: ignore[arg-type]
+        lambda message: message.timestamp()[1],
+    )
+
+    def __init__(self, client: ConfluentClient, consumer: Any) -> None:
+        self._client, self._consumer = client, consumer
+
+    def assign(self, starts: Offsets) -> None:
+        with self._client.explained():
+            self._consumer.assign(self._client.marks(starts))
+
+    def fetch(self, wait: float, limit: int) -> list[Any]:
+        with self._client.explained():
+            messages = self._consumer.consume(limit, wait)
+            if not any(map(rd.Message.error, messages)):
+                return messages
+            for error in filter(None, map(rd.Message.error, messages)):
+                if error.code() not in _PASSING:
+                    raise rd.KafkaException(error)
+        return [message for message in messages if not message.error()]
+
+    def position(self, partition: int) -> int | None:
+        [tp] = self._consumer.position(self._client.marks({partition: 0}))
+        return tp.offset if tp.offset >= 0 else None
+
+    def end(self, partition: int) -> int:
+        return self._consumer.get_watermark_offsets(*self._client.marks({partition: 0}), cached=True)[1]
+
+    def pause(self, partition: int, paused: bool) -> None:
+        (self._consumer.pause if paused else self._consumer.resume)(self._client.marks({partition: 0}))
+
+    def close(self) -> None:
+        self._consumer.close()
+
+
+class _Member(_Consumer):
+    def partitions(self) -> frozenset[int]:
+        self._consumer.poll(0)
+        self._consumer.pause(assigned := self._consumer.assignment())
+        return frozenset(tp.partition for tp in assigned)
+
+    def commit(self, offsets: Offsets) -> None:
+        with self._client.explained():
+            self._consumer.commit(offsets=self._client.marks(offsets), asynchronous=False)
+
+
+class _Producer:
+    def __init__(self, client: ConfluentClient, producer: Any) -> None:
+        self._client, self._producer = client, producer
+        self._errors: list[rd.KafkaError] = []
+
+    def send(self, messages: Sequence[Outgoing]) -> None:
+        with self._client.explained():
+            for value, key, headers, partition, time in messages:
+                place = {"partition": -1 if partition is None else partition, "timestamp": time or 0}
+                self._producer.produce(
+                    self._client.topic, value, key, headers=headers, callback=self._hear, **place
+                )
+
+    def delivered(self, wait: float) -> bool:
+        with self._client.explained():
+            waiting = self._producer.flush(wait)
+            errors, self._errors = self._errors, []
+            if errors:
+                raise rd.KafkaException(errors[0])
+        return not waiting
+
+    def close(self) -> None:
+        self._producer.purge()
+        self._producer.poll(0)
+
+    def _hear(self, error: rd.KafkaError | None, _: object) -> None:
+        if error:
+            self._errors.append(error)

@@ -1,0 +1,216 @@
+"""kafka-python: the default, with nothing to compile."""
+
+import difflib
+import logging
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from itertools import chain
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+from kafka import (
+    IsolationLevel,
+    KafkaAdminClient,
+    KafkaConsumer,
+    KafkaProducer,
+    OffsetAndMetadata,
+    TopicPartition,
+    errors,
+)
+
+from ....config.stream import KafkaSettings
+from ....errors import InputError
+from .contract import Fields, KafkaFailure, Layout, OffsetGoneError, Offsets, Outgoing
+from .options import raw_options, security
+
+_SECURITY = ("security_protocol", "sasl_mechanism", "sasl_plain_username", "sasl_plain_password")
+_TLS = ("ssl_cafile", "ssl_certfile", "ssl_keyfile", "ssl_password")
+_KNOWN = {*KafkaAdminClient.DEFAULT_CONFIG, *KafkaConsumer.DEFAULT_CONFIG, *KafkaProducer.DEFAULT_CONFIG}
+_READING = {"enable_auto_commit": False, "allow_auto_create_topics": False, "metrics_enabled": False}
+
+
+class _LastRefusal(logging.Handler):
+    """The library only logs why a connection failed, such as a wrong password, and then times out."""
+
+    cause = ""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        for cause in record.args if isinstance(record.args, tuple) else ():
+            if isinstance(cause, Exception) and not isinstance(cause, errors.KafkaTimeoutError):
+                self.cause = f": {cause}"
+
+
+logging.getLogger("kafka").setLevel(logging.CRITICAL)  # it logs each attempt; gyrec reports the outcome
+_connections = logging.getLogger("kafka.net.manager")
+_connections.setLevel(logging.WARNING)
+_connections.addHandler(_refusal := _LastRefusal())
+_connections.propagate = False
+
+
+class PythonClient:
+    def __init__(self, servers: str, topic: str, settings: KafkaSettings) -> None:
+        self.servers, self.topic, self.timeout_ms = servers, topic, int(settings.timeout * 1000)
+        self._options = {
+            "bootstrap_servers": servers.split(","),
+            "client_id": "gyrec",
+            "bootstrap_timeout_ms": self.timeout_ms,
+            "reconnect_backoff_max_ms": 1000,
+            **security(settings, _SECURITY + _TLS),
+            **{name: _checked(name, value) for name, value in raw_options(settings, "_").items()},
+        }
+        _refusal.cause = ""
+        try:
+            self._admin = self.make(KafkaAdminClient, request_timeout_ms=self.timeout_ms)
+        except (errors.KafkaError, OSError, ValueError, OverflowError) as error:
+            raise KafkaFailure(f"cannot reach a Kafka broker at {servers}{_refusal.cause}") from error
+        with self.explained():
+            self.cluster_id: str = self._admin.describe_cluster()["cluster_id"]
+
+    def make(self, kind: Any, **defaults: Any) -> Any:
+        try:
+            return kind(**{k: v for k, v in (defaults | self._options).items() if k in kind.DEFAULT_CONFIG})
+        except (errors.KafkaConfigurationError, TypeError, AssertionError) as error:
+            raise InputError(f"bad kafka.options: {error}") from error
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (errors.OffsetOutOfRangeError, errors.LogTruncationError) as error:
+            raise OffsetGoneError(str(error)) from error
+        except errors.KafkaError as error:
+            raise KafkaFailure(f"cannot use topic {self.topic} at {self.servers}: {error}") from error
+
+    def describe(self) -> Layout | None:
+        with self.explained():
+            [topic] = self._admin.describe_topics([self.topic])
+            if (error := errors.for_code(topic["error_code"])) is errors.UnknownTopicOrPartitionError:
+                return None
+            if error is not errors.NoError:
+                raise error()
+        partitions = frozenset(partition["partition_index"] for partition in topic["partitions"])
+        return Layout(str(topic.get("topic_id")), partitions)
+
+    def offsets_at(self, time: int, partitions: Collection[int]) -> Offsets:
+        wanted = {TopicPartition(self.topic, partition): time for partition in partitions}
+        with self.explained():
+            found = self._admin.list_partition_offsets(wanted, IsolationLevel.READ_COMMITTED)
+        return {tp.partition: answer.offset for tp, answer in found.items()}
+
+    def group_offsets(self, group: str) -> Offsets:
+        with self.explained():
+            found = self._admin.list_group_offsets(group)[group]
+        return {
+            tp.partition: at.offset for tp, at in found.items() if tp.topic == self.topic and at.offset >= 0
+        }
+
+    def set_group_offsets(self, group: str, offsets: Mapping[int, int]) -> None:
+        with self.explained():
+            for error in self._admin.alter_group_offsets(group, self.marks(offsets)).values():
+                if error is not errors.NoError:
+                    raise error(f"offsets were not mirrored to group {group}")
+
+    def marks(self, offsets: Mapping[int, int]) -> dict[TopicPartition, OffsetAndMetadata]:
+        return {TopicPartition(self.topic, p): OffsetAndMetadata(at, "", -1) for p, at in offsets.items()}
+
+    def consumer(self) -> "_Consumer":
+        sizes = {"fetch_max_wait_ms": 100, "fetch_max_bytes": 16 << 20, "max_partition_fetch_bytes": 2 << 20}
+        exact = {"auto_offset_reset": "none", "isolation_level": "read_committed"}
+        with self.explained():
+            return _Consumer(self, self.make(KafkaConsumer, **_READING, **sizes, **exact))
+
+    def producer(self) -> "_Producer":
+        exact = {"acks": "all", "enable_idempotence": True, "allow_auto_create_topics": False}
+        with self.explained():
+            return _Producer(self, self.make(KafkaProducer, compression_type="lz4", linger_ms=5, **exact))
+
+    def member(self, group: str) -> "_Member":
+        beats = {"session_timeout_ms": 10_000, "heartbeat_interval_ms": 1000}
+        with self.explained():
+            member = self.make(KafkaConsumer, **_READING, **beats, group_id=group, metadata_max_age_ms=5000)
+            member.subscribe([self.topic])
+        return _Member(self, member)
+
+    def close(self) -> None:
+        self._admin.close()
+
+
+class _Consumer:
+    fields = Fields(*map(attrgetter, ("value", "key", "partition", "offset", "timestamp")))
+
+    def __init__(self, client: PythonClient, consumer: KafkaConsumer) -> None:
+        self._client, self._consumer = client, consumer
+        self._assigned: dict[int, TopicPartition] = {}
+
+    def assign(self, starts: Offsets) -> None:
+        self._assigned = {partition: TopicPartition(self._client.topic, partition) for partition in starts}
+        self._consumer.assign(list(self._assigned.values()))
+        for partition, start in starts.items():
+            self._consumer.seek(self._assigned[partition], start)
+
+    def fetch(self, wait: float, limit: int) -> list[Any]:
+        with self._client.explained():
+            return list(chain.from_iterable(self._consumer.poll(wait * 1000, limit).values()))
+
+    def position(self, partition: int) -> int | None:
+        with self._client.explained():
+            return self._consumer.position(self._assigned[partition], timeout_ms=0)
+
+    def end(self, partition: int) -> int:
+        return self._consumer.highwater(self._assigned[partition]) or 0
+
+    def pause(self, partition: int, paused: bool) -> None:
+        (self._consumer.pause if paused else self._consumer.resume)(self._assigned[partition])
+
+    def close(self) -> None:
+        self._consumer.close(autocommit=False, timeout_ms=self._client.timeout_ms)
+
+
+class _Member(_Consumer):
+    def partitions(self) -> frozenset[int]:
+        with suppress(KafkaFailure):
+            self._consumer.pause(*self._consumer.assignment())
+            self.fetch(0, 1)
+        return frozenset(tp.partition for tp in self._consumer.assignment())
+
+    def commit(self, offsets: Offsets) -> None:
+        with self._client.explained():
+            self._consumer.commit(self._client.marks(offsets), self._client.timeout_ms)
+
+
+class _Producer:
+    def __init__(self, client: PythonClient, producer: KafkaProducer) -> None:
+        self._client, self._producer = client, producer
+        self._sent: list[Any] = []
+
+    def send(self, messages: Sequence[Outgoing]) -> None:
+        with self._client.explained():
+            self._sent += [self._producer.send(self._client.topic, *message) for message in messages]
+
+    def delivered(self, wait: float) -> bool:
+        with self._client.explained():
+            try:
+                self._producer.flush(wait)
+            except errors.KafkaTimeoutError:
+                return False
+            sent, self._sent = self._sent, []
+            for future in sent:
+                future.get()
+        return True
+
+    def close(self) -> None:
+        self._producer.close(timeout=0)
+
+
+def _checked(name: str, value: Any) -> Any:
+    if name not in _KNOWN:
+        hints = [f"; did you mean {close}?" for close in difflib.get_close_matches(name, _KNOWN, 1)]
+        raise InputError(f"kafka.options: kafka-python has no option {name}{''.join(hints)}")
+    default = (KafkaProducer.DEFAULT_CONFIG | KafkaConsumer.DEFAULT_CONFIG).get(name)
+    if not isinstance(default, int):
+        return value
+    try:  # the environment gives only text
+        return msgspec.convert(value, type(default), strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"bad kafka.options.{name}: {error}") from error

@@ -1,0 +1,31 @@
+"""How far into a partition a store has learned."""
+
+from collections.abc import Mapping
+
+import msgspec
+
+
+class Mark(msgspec.Struct, frozen=True):
+    topic_id: str
+    offset: int
+    """All before it is learned."""
+    ahead: tuple[tuple[int, int], ...] = ()
+    """Ranges past it that are learned too, since a pairs topic brought them early."""
+    version: int = 1
+
+    def covering(self, first: int, end: int) -> "Mark":
+        ranges = [(0, self.offset)]
+        for start, stop in sorted([*self.ahead, (first, end)]):
+            if start <= ranges[-1][1]:
+                ranges[-1] = ranges[-1][0], max(stop, ranges[-1][1])
+            else:
+                ranges.append((start, stop))
+        return Mark(self.topic_id, ranges[0][1], tuple(ranges[1:]))
+
+
+def marks_in(positions: Mapping[str, bytes], prefix: str) -> dict[int, Mark]:
+    return {
+        int(key.removeprefix(prefix)): msgspec.json.decode(value, type=Mark)
+        for key, value in positions.items()
+        if key.startswith(prefix)
+    }

@@ -1,0 +1,162 @@
+"""What topics hold already, in event-time order across their partitions.
+
+Each partition is taken in its own order, so one offset still says how much of it is learned.
+"""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from ...errors import InputError
+from ..batch import BATCH_EVENTS, Batch, empty_batch
+from .reader import STALL_TIMEOUTS
+from .rows import as_batch
+from .source import TopicSource
+
+NEVER = 2**63 - 1
+HELD_ROWS = 1_000_000
+"""Over all partitions. One that has its share of these waits for the others."""
+_WAIT_SECONDS = 0.1
+_Taken = tuple[pl.DataFrame, np.ndarray]
+
+
+class _Lane:
+    """One partition's rows that are fetched and not yet taken."""
+
+    def __init__(self, source: TopicSource, partition: int, until: int) -> None:
+        self.source, self.partition, self._until = source, partition, until
+        self._end, self._cut = source.reader.ends[partition], False
+        self.rows = pl.DataFrame()
+        self.times = np.empty(0, np.int64)
+        """They never fall, and stray timestamps are smoothed away."""
+
+    @property
+    def fetched(self) -> bool:
+        return self._cut or self.source.reader.next.get(self.partition, self._end) >= self._end
+
+    @property
+    def hungry(self) -> bool:
+        return len(self.times) < BATCH_EVENTS and not self.fetched
+
+    @property
+    def offset(self) -> int:
+        return self.rows["offset"][0] if self.rows.height else self.source.reader.next[self.partition]
+
+    def add(self, rows: pl.DataFrame) -> None:
+        stamps = rows["timestamp"]
+        if rows["reason"].count():
+            stamps = stamps.set(rows["reason"].is_not_null(), None).fill_null(strategy="forward").fill_null(0)
+        times = np.concatenate([self.times, _median_of_three(stamps.to_numpy())])
+        # Taking the least of all that follows, a run of times to come holds nothing back.
+        self.times = np.minimum.accumulate(times[::-1])[::-1]
+        self.rows = pl.concat([self.rows, rows], how="diagonal") if self.rows.height else rows
+
+    def due(self) -> np.ndarray:
+        """The times that may be taken now."""
+        if not self.hungry and len(self.times) and self.times[0] >= self._until:
+            self._cut = True
+        head = self.times[:BATCH_EVENTS]
+        return head[: np.searchsorted(head, self._until)]
+
+    def take(self, count: int) -> _Taken:
+        """At least that many rows: the events of one record stay together."""
+        offsets = self.rows["offset"]
+        while count < len(offsets) and offsets[count] == offsets[count - 1]:
+            count += 1
+        taken = self.rows[:count], self.times[:count]
+        self.rows, self.times = self.rows[count:], self.times[count:]
+        return taken
+
+
+def merged(
+    sources: Sequence[TopicSource], extra: Sequence[str], *, bounded: bool, until: int = NEVER
+) -> Iterator[Batch]:
+    """Up to where the topics ended when they were opened, or to the first events from `until` on.
+
+    If a partition stops answering, a `bounded` read fails; another yields what it holds, and ends.
+    """
+    lanes = [_Lane(source, partition, until) for source in sources for partition in source.reader.next]
+    topic_ids = [source.reader.topic_id for source in sources]
+    for source in sources:
+        source.reader.only = set(source.reader.next)  # new partitions wait until the backlog is read
+    share, empty = max(HELD_ROWS // max(len(lanes), 1), 2 * BATCH_EVENTS), empty_batch(extra)
+    moved_at, stalled = time.monotonic(), False
+
+    def counted(batch: Batch) -> Batch:
+        held = sum(len(lane.times) for lane in lanes)
+        return replace(batch, remaining=held + sum(source.remaining for source in sources))
+
+    while True:
+        if not stalled and (hungry := dict.fromkeys(lane.source for lane in lanes if lane.hungry)):
+            for source in hungry:
+                own, before = [lane for lane in lanes if lane.source is source], dict(source.reader.next)
+                polled = _fill(source, own, share, bounded)
+                if topic_ids != [source.reader.topic_id for source in sources]:
+                    raise InputError(f"topic {source.topic.name} was made again while it was being read")
+                if source.reader.next != before:
+                    moved_at = time.monotonic()
+                stalled |= time.monotonic() - moved_at > STALL_TIMEOUTS * source.topic.settings.timeout
+                if stalled and bounded:
+                    raise InputError(
+                        f"Kafka at {source.topic.client.servers} stopped answering; run again to go on"
+                    )
+                if polled or (not bounded and source.reader.next == before):
+                    yield counted(polled or empty)
+            continue
+        frames = _earliest(lanes)
+        positions = {}
+        for lane in lanes:
+            positions |= lane.source.reach({lane.partition: lane.offset})
+        if not frames:
+            break
+        yield counted(as_batch(_interleaved(frames), extra, positions))
+        moved_at = time.monotonic()
+    if positions:
+        yield counted(replace(empty, positions=positions))
+    for source in sources:
+        source.reader.only = None
+        source.reader.pause(set())
+
+
+def _fill(source: TopicSource, lanes: list[_Lane], share: int, bounded: bool) -> Batch | None:
+    """Fetch once. A pairs topic gives a batch, which has been put in order as far as it can be."""
+    reader, by_partition = source.reader, {lane.partition: lane for lane in lanes}
+    full = {lane.partition for lane in lanes if len(lane.times) >= share or lane.fetched}
+    # A pause throws away what the client has read ahead, so it lasts until the rows are needed.
+    resting = {lane.partition for lane in lanes if not lane.hungry} & reader.paused
+    reader.pause(full | resting)
+    polled = source.poll_rows(_WAIT_SECONDS, bounded=bounded)
+    if not isinstance(polled, pl.DataFrame):
+        return polled
+    partitions = polled["partition"]
+    for rows in [polled] if partitions.min() == partitions.max() else polled.partition_by("partition"):
+        by_partition[rows["partition"][0]].add(rows)
+    return None
+
+
+def _earliest(lanes: list[_Lane]) -> list[_Taken]:
+    heads = [lane.due() for lane in lanes]
+    times = np.concatenate([np.empty(0, np.int64), *heads])
+    bound = np.partition(times, BATCH_EVENTS - 1)[BATCH_EVENTS - 1] if len(times) > BATCH_EVENTS else NEVER
+    room, frames = BATCH_EVENTS - int((times < bound).sum()), []
+    for lane, head in zip(lanes, heads, strict=True):
+        ties = min(int((head == bound).sum()), room)
+        room -= ties
+        if count := int(np.searchsorted(head, bound)) + ties:
+            frames.append(lane.take(count))
+    return frames
+
+
+def _interleaved(parts: list[_Taken]) -> pl.DataFrame:
+    frames, times = zip(*parts, strict=True)
+    if len(frames) == 1:
+        return frames[0].rechunk()
+    return pl.concat(frames, how="diagonal", rechunk=True)[np.argsort(np.concatenate(times), kind="stable")]
+
+
+def _median_of_three(times: np.ndarray) -> np.ndarray:
+    before, after = np.append(times[:1], times[:-1]), np.append(times[1:], times[-1:])
+    return np.clip(times, np.minimum(before, after), np.maximum(before, after))

@@ -1,0 +1,107 @@
+"""The messages of a pairs topic: each holds, as Arrow columns, a range of one partition's records.
+
+A trainer keeps the ranges that it has learned with its positions. So whatever a rebalance, a crash or a
+consumer that lost its seat writes twice, and in whatever order, is learned once.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated, Any
+
+import msgspec
+import polars as pl
+import pyarrow as pa
+
+from ...errors import InputError
+from ..batch import EVENT_SCHEMA
+from .clients.contract import Fields
+from .clients.options import MAX_MESSAGE_BYTES
+from .marks import Mark
+from .topic import Topic
+
+EXTRA = ("query", "session_id", "ad_id")
+_MAGIC, _VERSION = b"\xffgyrec", b"1"
+_REJECT = {"reason": pl.String(), "origin": pl.String(), "value": pl.Binary(), "sent_at": pl.Int64()}
+_SCHEMA = pl.Schema({**EVENT_SCHEMA, "offset": pl.Int64(), **dict.fromkeys(EXTRA, pl.String()), **_REJECT})
+_Offset = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+
+
+class Span(msgspec.Struct):
+    key: Annotated[str, msgspec.Meta(pattern=r"^kafka:[^:]+:[^:]+:\d+$")]
+    """Of the partition's position."""
+    topic_id: str
+    first: _Offset
+    end: _Offset
+
+
+def is_pack(value: bytes | None) -> bool:
+    return value is not None and value.startswith(_MAGIC)
+
+
+def pack(span: Span, rows: pl.DataFrame) -> Iterator[bytes]:
+    """As few messages as fit a broker's default limit. Columns without a value are left out."""
+    kept = rows[[name for name in _SCHEMA if name in rows and (name == "offset" or rows[name].count())]]
+    sink, table = pa.BufferOutputStream(), kept.to_arrow(compat_level=pl.CompatLevel.oldest())
+    with pa.ipc.new_stream(sink, table.schema.with_metadata({"span": msgspec.json.encode(span)})) as writer:
+        writer.write_table(table)
+    message = _MAGIC + _VERSION + b"\0" + sink.getvalue().to_pybytes()
+    if len(message) <= MAX_MESSAGE_BYTES:
+        yield message
+    elif (first := rows["offset"][0]) == rows["offset"][-1]:
+        yield from pack(span, rows.drop("value", *EXTRA, strict=False))  # one record, and huge
+    else:
+        middle = max(rows["offset"][rows.height // 2], first + 1)
+        early = rows["offset"] < middle
+        yield from pack(msgspec.structs.replace(span, end=middle), rows.filter(early))
+        yield from pack(msgspec.structs.replace(span, first=middle), rows.filter(~early))
+
+
+class Unpacker:
+    def __init__(self, topic: Topic, positions: Mapping[str, bytes], extra: Sequence[str]) -> None:
+        self._topic, self._positions = topic, dict(positions)
+        self._empty = pl.DataFrame(schema=dict.fromkeys(extra, pl.String()) | _SCHEMA)
+
+    def unpack(self, records: list[Any], fields: Fields) -> tuple[pl.DataFrame, dict[str, bytes]]:
+        """The rows not yet learned, and the positions in the topics that they came from."""
+        frames, moved = [self._empty], {}
+        for record in records:
+            try:
+                span, rows = _read(fields.value(record))
+            except (ValueError, LookupError, OSError, pa.ArrowException, msgspec.DecodeError):
+                origin = f"{self._topic.name}/{fields.partition(record)}@{fields.offset(record)}"
+                reject = ("not a batch of pairs", origin, None, fields.time(record))
+                frames.append(pl.DataFrame([reject], _REJECT, orient="row"))
+                continue
+            mark = self._mark(span)
+            for first, end in ((0, mark.offset), *mark.ahead):
+                if first < span.end and span.first < end:
+                    rows = rows.filter(~pl.col("offset").is_between(first, end, "left"))
+            frames.append(rows)
+            moved[span.key] = msgspec.json.encode(mark.covering(span.first, span.end))
+            self._positions[span.key] = moved[span.key]
+        return pl.concat(frames, how="diagonal", rechunk=True), moved
+
+    def _mark(self, span: Span) -> Mark:
+        if stored := self._positions.get(span.key):
+            if (mark := msgspec.json.decode(stored, type=Mark)).topic_id == span.topic_id:
+                return mark
+            self._topic.gap(
+                f"topic {span.key.split(':')[2]} was deleted and made again since it was last read"
+            )
+        return Mark(span.topic_id, 0)
+
+
+def _read(value: bytes | None) -> tuple[Span, pl.DataFrame]:
+    if value is None or not is_pack(value):
+        raise ValueError
+    if value[len(_MAGIC) : len(_MAGIC) + 2] != _VERSION + b"\0":
+        raise InputError("the pairs topic was written by a newer gyrec; upgrade this one")
+    table = pa.ipc.open_stream(pa.py_buffer(value)[len(_MAGIC) + 2 :]).read_all()
+    table.validate(full=True)
+    span = msgspec.json.decode((table.schema.metadata or {})[b"span"], type=Span)
+    rows = pl.DataFrame(table)
+    if "offset" not in rows or any(_SCHEMA[name] != dtype for name, dtype in rows.schema.items()):
+        raise ValueError
+    events = rows.filter(rows["reason"].is_null()) if "reason" in rows else rows
+    if events.height and any(name not in events or events[name].has_nulls() for name in EVENT_SCHEMA):
+        raise ValueError
+    return span, rows

@@ -1,0 +1,114 @@
+"""A topic's records from given offsets on, with no gap passed in silence."""
+
+import time
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from ..batch import BATCH_EVENTS
+from .clients.contract import EARLIEST, LATEST, KafkaFailure, Layout, OffsetGoneError, Offsets
+from .marks import Mark
+from .topic import Topic
+
+STALL_TIMEOUTS = 6
+"""A bounded read gives up after this many timeouts without progress."""
+
+
+class Reader:
+    def __init__(self, topic: Topic, marks: Mapping[int, Mark], only: Collection[int] | None = None) -> None:
+        """It reads every partition, also those that come later, or `only` these."""
+        self._topic, self._marks, self.only = topic, marks, only
+        self.topic_id = ""
+        self.next: Offsets = {}
+        self.ends: Offsets = {}
+        self.paused: set[int] = set()
+        self._layout: Layout | None = None
+        self._consumer = topic.client.consumer()
+        self.fields = self._consumer.fields
+        try:
+            self._assign()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def remaining(self) -> int:
+        return sum(max(end - self.next[partition], 0) for partition, end in self.ends.items())
+
+    def fetch(self, wait: float, step: Callable[[list[Any]], int] | None = None) -> list[Any]:
+        """What has come, waiting only for the first record. `step` says how many more to take, if any."""
+        records: list[Any] = []
+        try:
+            if self._share() != self._layout and not self._reassign():
+                return []
+            more = self._consumer.fetch(wait, 1)
+            while more:
+                records += more
+                wanted = step(records) if step else BATCH_EVENTS - len(records)
+                more = self._consumer.fetch(0, wanted) if wanted else []
+        except OffsetGoneError:
+            self._layout = None  # `next` has not moved, so these records will come again
+            self._reassign()
+            return []
+        for partition, offset in self.next.items():
+            self.next[partition] = max(offset, self._consumer.position(partition) or 0)
+            self.ends[partition] = max(self.ends[partition], self._consumer.end(partition))
+        return records
+
+    def pause(self, partitions: set[int]) -> None:
+        """These, and no others."""
+        for partition in partitions ^ self.paused:
+            self._consumer.pause(partition, partition in partitions)
+        self.paused = partitions
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def _share(self) -> Layout | None:
+        layout = self._topic.layout
+        if layout is None or self.only is None:
+            return layout
+        return Layout(layout.topic_id, layout.partitions.intersection(self.only))
+
+    def _reassign(self) -> bool:
+        """A broker that is away just now is asked again at the next fetch."""
+        try:
+            self._topic.layout = self._topic.client.describe()
+            self._assign()
+        except KafkaFailure:
+            time.sleep(0.1)
+            return False
+        return True
+
+    def _assign(self) -> None:
+        topic, layout = self._topic, self._share()
+        if layout is None:
+            topic.gap(f"topic {topic.name} was deleted")
+            self._layout = None
+            return
+        partitions = layout.partitions
+        starts, ends = self._extent(partitions)
+        marks = {**self._marks, **{p: Mark(self.topic_id, offset) for p, offset in self.next.items()}}
+        for partition in sorted(partitions.intersection(marks)):
+            mark, start, end = marks[partition], starts[partition], ends[partition]
+            where = f"{topic.name}/{partition}"
+            if mark.topic_id != layout.topic_id:
+                topic.gap(f"topic {topic.name} was deleted and made again since it was last read")
+            elif mark.offset < start:
+                topic.gap(f"{where} lost offsets {mark.offset} to {start - 1} before they were read")
+            elif mark.offset > end:
+                topic.gap(f"{where} ends at offset {end}, before the stored offset {mark.offset}")
+            else:
+                starts[partition] = mark.offset
+        self.pause(set())
+        self._consumer.assign(starts)
+        self.topic_id, self.next, self.ends, self._layout = layout.topic_id, starts, ends, layout
+
+    def _extent(self, partitions: Collection[int]) -> tuple[Offsets, Offsets]:
+        client, deadline = self._topic.client, time.monotonic() + self._topic.settings.timeout
+        while True:
+            try:
+                return client.offsets_at(EARLIEST, partitions), client.offsets_at(LATEST, partitions)
+            except KafkaFailure:  # a new partition has no leader at first
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.1)

@@ -1,0 +1,156 @@
+import json
+import threading
+from base64 import b64encode
+from datetime import UTC, datetime
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+import pytest
+from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient
+from confluent_kafka.schema_registry.avro import AvroSerializer
+from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
+from confluent_kafka.serialization import SerializationContext
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format, timestamp_pb2
+
+from gyrec.config.stream import KafkaSettings, RegistrySettings, TopicSettings
+from gyrec.errors import InputError
+from tests.stream.reading import START, Reader, events, messages
+
+AT = START * 1000
+USER = {"type": "record", "name": "User", "fields": [{"name": "id", "type": "string"}]}
+AVRO = [
+    {"name": "user", "type": "User"},
+    {"name": "item_id", "type": "long"},
+    {"name": "timestamp", "type": {"type": "long", "logicalType": "timestamp-millis"}},
+    {"name": "label", "type": ["null", "boolean"]},
+]
+PROTOS = (
+    """name: "item.proto" syntax: "proto3"
+    message_type { name: "Item" field { name: "id" number: 1 type: TYPE_INT64 label: LABEL_OPTIONAL } }""",
+    """name: "event.proto" syntax: "proto3" dependency: ["item.proto", "google/protobuf/timestamp.proto"]
+    message_type { name: "Other" }
+    message_type { name: "Shop" nested_type { name: "Event"
+      field { name: "user_id" number: 1 type: TYPE_STRING label: LABEL_OPTIONAL }
+      field { name: "item" number: 2 type_name: ".Item" label: LABEL_OPTIONAL }
+      field { name: "timestamp" number: 3 type_name: ".google.protobuf.Timestamp" label: LABEL_OPTIONAL }
+      field { name: "label" number: 4 type: TYPE_BOOL label: LABEL_OPTIONAL } } }""",
+)
+
+
+class Registry(BaseHTTPRequestHandler):
+    """As much of the Schema Registry's REST API as Confluent's serializers and gyrec use."""
+
+    def do_POST(self):
+        subject = unquote(self.path.split("?")[0].split("/")[2])
+        schema = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.schemas.append(schema)
+        self.server.subjects[subject] = schema
+        self.answer(200, {"id": len(self.server.schemas), "subject": subject, "version": 1, **schema})
+
+    def do_GET(self):
+        url = urlsplit(self.path)
+        _, kind, name, number, *_ = *url.path.split("/"), ""
+        if self.headers["Authorization"] != f"Basic {b64encode(b'gyrec:secret').decode()}":
+            return self.answer(401, {"error_code": 401})
+        if self.server.outages:
+            self.server.outages -= 1
+            return self.answer(503, {})
+        if kind not in ("subjects", "schemas") or (
+            kind == "schemas" and int(number) > len(self.server.schemas)
+        ):
+            return self.answer(
+                404, {"error_code": 40403 if kind == "schemas" else 404, "message": "not found"}
+            )
+        schema = (
+            self.server.subjects[unquote(name)]
+            if kind == "subjects"
+            else self.server.schemas[int(number) - 1]
+        )
+        if schema.get("schemaType") == "PROTOBUF" and url.query != "format=serialized":
+            schema = schema | {"schema": 'syntax = "proto3";'}
+        return self.answer(200, {"id": 1, "subject": name, "version": 1} | schema)
+
+    def answer(self, status, body):
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def registry():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Registry) as server:
+        server.schemas, server.subjects, server.outages = [], {}, 0
+        url = f"http://127.0.0.1:{server.server_port}"
+        server.client = SchemaRegistryClient({"url": url, "basic.auth.user.info": "gyrec:secret"})
+        server.settings = KafkaSettings(
+            registry=RegistrySettings(url=url, username="gyrec", password="secret")
+        )
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+def in_avro(registry, *records):
+    registry.client.register_schema("user", Schema(json.dumps(USER), "AVRO"))
+    text = json.dumps({"type": "record", "name": "Event", "fields": AVRO})
+    serialize = AvroSerializer(registry.client, Schema(text, "AVRO", [SchemaReference("User", "user", 1)]))
+    return [serialize(record, SerializationContext("events", "value")) for record in records]
+
+
+def avro_event(registry):
+    moment = datetime.fromtimestamp(START + 1, UTC)
+    return in_avro(registry, {"user": {"id": "007"}, "item_id": 5, "timestamp": moment, "label": False})[0]
+
+
+def test_avro_beside_json_and_poison_with_a_registry_that_is_away_at_first(make_topic, registry):
+    topic, reader, event = make_topic(), Reader(registry.settings), avro_event(registry)
+    topic.produce([*messages(0, 1), event, event[:7], b"\0\0\0\1\0poison", b"\0\xff\xff\xff\xff"])
+    registry.outages = 1
+    assert reader.read(topic.url) == [*events(0, 1), ("007", "5", AT + 1000, False)]
+    assert reader.reasons == ["not of its schema", "unknown schema", "unknown schema"]
+
+
+def test_protobuf_with_imports_nested_types_and_a_false_label(make_topic, registry):
+    pool = descriptor_pool.DescriptorPool()
+    pool.AddSerializedFile(timestamp_pb2.DESCRIPTOR.serialized_pb)
+    for text in PROTOS:
+        pool.AddSerializedFile(
+            text_format.Parse(text, descriptor_pb2.FileDescriptorProto()).SerializeToString()
+        )
+    event = message_factory.GetMessageClass(pool.FindMessageTypeByName("Shop.Event"))
+    serialize, topic = ProtobufSerializer(event, registry.client), make_topic()
+    sent = [
+        event(user_id="u", item={"id": 2**60}, timestamp={"seconds": START}, label=b) for b in (True, False)
+    ]
+    topic.produce([serialize(one, SerializationContext("events", "value")) for one in sent])
+    assert Reader(registry.settings).read(topic.url) == [("u", str(2**60), AT, b) for b in (True, False)]
+
+
+def test_a_missing_or_refusing_registry_consumes_nothing(make_topic, registry):
+    topic = make_topic()
+    topic.produce([avro_event(registry)])
+    anonymous = KafkaSettings(registry=RegistrySettings(url=registry.settings.registry.url))
+    for reader, cause in ((Reader(), "set kafka.registry.url"), (Reader(anonymous), "401")):
+        with pytest.raises(InputError, match=cause):
+            reader.read(topic.url)
+        assert reader.positions == {}
+
+
+def test_clicks_that_come_later_on_another_topic(make_topic):
+    shown, clicks = make_topic(), make_topic()
+    shown.produce([{"user_id": "u", "item_id": ["a", "b"], "timestamp": START}])
+    clicks.produce([{"user_id": "u", "sku": "b", "timestamp": START + 60}])
+    topics = {shown.name: TopicSettings(label=False), clicks.name: TopicSettings(columns={"item_id": "sku"})}
+    seen = Reader(KafkaSettings(topics=topics)).read(clicks.url, shown.url)
+    assert seen == [("u", "a", AT, False), ("u", "b", AT, False), ("u", "b", AT + 60_000, True)]
+
+
+def test_the_events_of_a_listing_are_never_split_between_commits(make_topic):
+    topic, reader = make_topic(partitions=2), Reader()
+    listings = [{"user_id": f"u{n}", "item_id": list(range(7)), "timestamp": START + n} for n in range(2000)]
+    topic.produce(listings)
+    seen = reader.read(topic.url, limit=1) + reader.read(topic.url)
+    assert len(seen) == len(set(seen)) == 14_000

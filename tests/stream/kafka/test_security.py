@@ -1,0 +1,79 @@
+import pytest
+import trustme
+
+from gyrec.config.layers import gather, resolve
+from gyrec.errors import InputError
+from tests.broker import KEY_PASSWORD, PASSWORD, USER
+from tests.stream.reading import Reader, events, messages
+
+
+@pytest.fixture
+def read(own_broker, make_topic, kafka_client):
+    topic = make_topic()
+    topic.produce(messages(0, 3))
+
+    def through(listener, **settings):
+        trusted = {} if listener == "PLAINTEXT" else {"ca_file": str(own_broker.folder / "ca.pem")}
+        kafka = resolve(gather(kafka={"client": kafka_client, **trusted, **settings})).kafka
+        return Reader(kafka).read(f"kafka://{own_broker.listeners[listener]}/{topic.name}")
+
+    return through
+
+
+def test_tls_and_mutual_tls(read, own_broker):
+    assert read("TLS") == events(0, 3)
+    own = {"cert_file": f"{own_broker.folder}/client.pem", "key_file": f"{own_broker.folder}/client.key"}
+    assert read("MUTUAL", key_password=KEY_PASSWORD, **own) == events(0, 3)
+    with pytest.raises(InputError, match="key_password"):
+        read("MUTUAL", **own)
+    with pytest.raises(InputError, match="cannot reach"):
+        read("MUTUAL", timeout=0.5)
+
+
+def test_a_broker_of_another_authority_is_not_trusted(read, tmp_path):
+    trustme.CA().cert_pem.write_to_path(tmp_path / "other.pem")
+    with pytest.raises(InputError, match="certificate verify failed"):
+        read("TLS", ca_file=str(tmp_path / "other.pem"), timeout=1)
+
+
+def test_sasl_with_secrets_from_a_file_and_the_environment(read, tmp_path, monkeypatch):
+    (tmp_path / "secret").write_text(f"{PASSWORD}\n")
+    monkeypatch.setenv("SECRET", PASSWORD)
+    for sasl, password in (("PLAIN", f"${{file:{tmp_path}/secret}}"), ("SCRAM-SHA-256", "${env:SECRET}")):
+        assert read("SASL", sasl=sasl, username=USER, password=password) == events(0, 3)
+    monkeypatch.setenv("GYREC_KAFKA__PASSWORD", PASSWORD)
+    assert read("SASL", sasl="SCRAM-SHA-512", username=USER) == events(0, 3)
+
+
+def test_a_wrong_password_is_named_but_never_shown(read, caplog, capfd):
+    with pytest.raises(InputError, match="Authentication failed") as refused:
+        read("SASL", sasl="PLAIN", username=USER, password="not-that-one", timeout=1.5)
+    assert "not-that-one" not in f"{refused.value}{caplog.text}{capfd.readouterr()}"
+
+
+def test_raw_options_reach_the_client(read, own_broker, kafka_client, monkeypatch):
+    authority = {"kafka-python": "ssl_cafile", "confluent": "ssl.ca.location"}[kafka_client]
+    options = {"security.protocol": "SSL", authority: f"{own_broker.folder}/ca.pem"}
+    monkeypatch.setenv("GYREC_KAFKA__OPTIONS__FETCH_MIN_BYTES", "2")
+    assert read("TLS", ca_file="", options=options) == events(0, 3)
+    with pytest.raises(InputError, match=r"fetch.min.byte\b"):
+        read("PLAINTEXT", options={"fetch.min.byte": 1})
+    with pytest.raises(InputError, match="cannot set isolation.level"):
+        read("PLAINTEXT", options={"isolation.level": "read_uncommitted"})
+
+
+def test_a_password_travels_encrypted_unless_told_otherwise():
+    login = {"sasl": "PLAIN", "username": "u", "password": "p"}
+    assert resolve({"kafka": login}).kafka.protocol == "SASL_SSL"
+    assert resolve({"kafka": login | {"tls": False}}).kafka.protocol == "SASL_PLAINTEXT"
+    with pytest.raises(InputError, match="go together"):
+        resolve({"kafka": {"password": "p"}})
+
+
+@pytest.mark.parametrize(
+    ("kafka", "meant"),
+    [({"pasword": "p"}, "kafka.password"), ({"topics": {"a": {"lable": True}}}, "kafka.topics.a.label")],
+)
+def test_a_mistyped_key_suggests_the_right_one(kafka, meant):
+    with pytest.raises(InputError, match=f"did you mean {meant}"):
+        resolve({"kafka": kafka})
