@@ -56,13 +56,21 @@ def newest_first(rings: NDArray[np.uint64], lengths: NDArray[np.int64]) -> NDArr
     return np.take_along_axis(rings, (lengths[:, None] - 1 - np.arange(HISTORY)) % HISTORY, axis=1)
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
 def directions(vectors: Floats, adagrad: Floats) -> Floats:
+    return directions_at(np.arange(len(vectors)), vectors, adagrad)
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def directions_at(rows: NDArray[np.int64], vectors: Floats, adagrad: Floats) -> Floats:
     """Unit vectors; zero for a row that has learned nothing, whose vector is only noise."""
-    units = np.zeros(vectors.shape, np.float32)
-    for i in range(len(vectors)):
-        if adagrad[i] > 0:
-            units[i] = vectors[i] / np.sqrt(np.sum(vectors[i] * vectors[i]))
+    units = np.empty((len(rows), vectors.shape[1]), np.float32)
+    for i, row in enumerate(rows):
+        vector, square = vectors[row], np.float32(0)
+        for k in range(len(vector)):
+            square += vector[k] * vector[k]
+        scale = np.float32(1 / np.sqrt(square) if adagrad[row] > 0 else 0)
+        for k in range(len(vector)):
+            units[i, k] = vector[k] * scale
     return units
 
 
@@ -78,6 +86,6 @@ def recent_taste(units: Floats, histories: NDArray[np.int64]) -> Floats:
                     taste[k] += weight * units[row, k]
                 total += weight
             weight *= np.float32(HISTORY_DECAY)
-        if total:
-            taste /= total
+        for k in range(len(taste) if total else 0):
+            taste[k] /= total
     return tastes

@@ -49,7 +49,7 @@ def make_pairs(
 def _walk(users: Ints, items: Keys, times: Ints, h: Histories, draws: NDArray[np.float32]) -> tuple:
     count, size = len(users), h.rings.shape[1]
     pairs, made = np.empty((count * (1 + 2 * draws.shape[1]), 2), np.uint64), 0
-    novel, burst = np.ones(count, np.bool_), np.empty(count, np.float32)
+    novel, burst = np.empty(count, np.bool_), np.empty(count, np.float32)
     full, full_rings, fills = np.empty((2, count), np.int64), np.empty((count, size), np.uint64), 0
     for event in range(count):
         user, item = users[event], items[event]
@@ -65,13 +65,16 @@ def _walk(users: Ints, items: Keys, times: Ints, h: Histories, draws: NDArray[np
         h.burst[user] = burst[event] = 1 + h.burst[user] * 0.5 ** (idle / BURST_HALF_LIFE_MS)
         h.burst_at[user] += idle
 
+        novel[event] = True
         for place in range(held):
             novel[event] &= ring[place] != item
         if novel[event]:
             ring[h.lengths[user] % size] = item
             h.lengths[user] += 1
             if h.lengths[user] % size == 0:
-                full[0, fills], full[1, fills], full_rings[fills] = user, h.lengths[user] // size - 1, ring
+                full[0, fills], full[1, fills] = user, h.lengths[user] // size - 1
+                for place in range(size):
+                    full_rings[fills, place] = ring[place]
                 fills += 1
     return pairs[:made], novel, burst, full[0, :fills], full[1, :fills], full_rings[:fills]
 

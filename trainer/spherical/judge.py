@@ -4,15 +4,16 @@ A trial asks which item of a pool a user took. The blend is the softmax regressi
 score's terms, fitted by one Newton step for each round of trials, so it has no learning rate to tune.
 """
 
+import math
 from typing import NamedTuple
 
 import msgspec
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from ...ranking.rows import HALF_LIVES
-from ...ranking.score import SIGNALS, TASTES, Blend, Floats, directions, recent_taste
+from ...ranking.score import SIGNALS, TASTES, Blend, Floats, directions_at, recent_taste
+from .kernel import compiled, dot, f32
 
 Ints = NDArray[np.int64]
 TERMS = TASTES + SIGNALS
@@ -21,6 +22,8 @@ MEMORY = 6400
 DAMPING = 10.0
 TOP = 20
 LEAST_TRIALS = 30
+REACH = f32(40)
+"""Log odds are cut to this, to stay within float32."""
 
 
 class Trials(NamedTuple):
@@ -48,8 +51,10 @@ class Judge(msgspec.Struct):
             np.array(self.blend.weights),
             kept * np.array(self.curvature).reshape(TERMS, TERMS),
         )
-        totals = kept * np.array(self.totals)
-        _learn(trials, *users, *items, weights, curvature, totals)
+        totals, gradient = kept * np.array(self.totals), np.zeros(TERMS)
+        _hear(trials, users, items, weights.astype(f32), gradient, curvature, totals)
+        step = np.linalg.solve(curvature + DAMPING * np.eye(TERMS), gradient)
+        weights += step / max(1.0, math.hypot(*step))
         self.trials = kept * self.trials + len(trials.users)
         self.curvature, self.totals = curvature.ravel().tolist(), totals.tolist()
         half_life = int(totals[1:, 0].argmax()) if self.trials >= LEAST_TRIALS else self.blend.half_life
@@ -64,52 +69,61 @@ class Judge(msgspec.Struct):
         return dict(zip(names, [*model.tolist(), *trending.tolist()], strict=True))
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
-def _learn(
+@compiled
+def _hear(
     trials: Trials,
-    user_vectors: Floats,
-    user_sums: Floats,
-    item_vectors: Floats,
-    item_sums: Floats,
-    weights: NDArray[np.float64],
+    users: tuple[Floats, Floats],
+    items: tuple[Floats, Floats],
+    weights: Floats,
+    gradient: NDArray[np.float64],
     curvature: NDArray[np.float64],
     totals: NDArray[np.float64],
 ) -> None:
+    """Add each trial to the log likelihood's gradient and curvature, and to the totals of the ranks.
+
+    Plain loops, since numba takes seconds to compile array expressions.
+    """
     pool = len(trials.signals)
-    units = directions(item_vectors[trials.items], item_sums[trials.items])
-    own = np.dot(directions(user_vectors[trials.users], user_sums[trials.users]), units[:pool].T)
-    recent = np.dot(recent_taste(units, trials.histories), units[:pool].T)
-    terms, gradient = np.empty((TERMS, pool), np.float32), np.zeros(TERMS)
-    terms[TASTES:] = trials.signals.T
-    current, spread = weights.astype(np.float32), np.empty_like(terms)
+    units = directions_at(trials.items, *items)
+    own, recent = directions_at(trials.users, *users), recent_taste(units, trials.histories)
+    terms, spread = np.empty((TERMS, pool), f32), np.empty((TERMS, pool), f32)
+    scores, unseen = np.empty(pool, f32), np.empty(pool, f32)
+    for signal in range(SIGNALS):
+        for i in range(pool):
+            terms[TASTES + signal, i] = trials.signals[i, signal]
     for trial, answer in enumerate(trials.answers):
-        terms[0], terms[1] = own[trial], recent[trial]
-        barred = np.zeros(pool, np.float32)
+        for i in range(pool):
+            terms[0, i], terms[1, i] = dot(own[trial], units[i]), dot(recent[trial], units[i])
+            scores[i], unseen[i] = 0, 1
         for place in trials.histories[trial]:
             if 0 <= place < pool:
-                barred[place] = -1e9
-        scores = np.dot(current, terms) + barred
-        _tally(scores, answer, totals[0])
-        for life in range(len(totals) - 1):
-            _tally(terms[TASTES + life] + barred, answer, totals[1 + life])
-        odds = np.exp(np.maximum(scores - scores.max(), np.float32(-30)))
-        odds /= odds.sum()
-        means, root = np.dot(terms, odds), np.sqrt(odds)
+                unseen[place] = 0
         for term in range(TERMS):
-            gradient[term] += terms[term, answer] - means[term]
             for i in range(pool):
-                spread[term, i] = (terms[term, i] - means[term]) * root[i]
-        curvature += np.dot(spread, spread.T)
-    step = np.linalg.solve(curvature + DAMPING * np.eye(TERMS), gradient)
-    weights += step / max(1.0, np.sqrt(np.sum(step * step)))
+                scores[i] += weights[term] * terms[term, i]
+        for ranker in range(len(totals)):
+            _tally(terms[TASTES + ranker - 1] if ranker else scores, unseen, answer, totals[ranker])
+
+        taken = scores[answer]
+        for i in range(pool):
+            scores[i] = unseen[i] * np.exp(min(max(scores[i] - taken, -REACH), REACH))
+        total = dot(scores, unseen)
+        for term in range(TERMS):
+            mean = dot(scores, terms[term]) / total
+            gradient[term] += terms[term, answer] - mean
+            for i in range(pool):
+                spread[term, i] = (terms[term, i] - mean) * np.sqrt(scores[i] / total)
+        for term in range(TERMS):
+            for other in range(TERMS):
+                curvature[term, other] += dot(spread[term], spread[other])
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
-def _tally(scores: Floats, answer: int, total: NDArray[np.float64]) -> None:
+@compiled
+def _tally(scores: Floats, unseen: Floats, answer: int, total: NDArray[np.float64]) -> None:
     """Ties count as half."""
-    ahead = 0
+    ahead, bar = f32(0), scores[answer]
     for i in range(len(scores)):
-        ahead += int(scores[i] > scores[answer]) + int(scores[i] >= scores[answer])
+        ahead += unseen[i] * (f32(scores[i] > bar) + f32(scores[i] >= bar))
     rank = (ahead + 1) / 2
     total[0] += 1 / rank
     total[1] += rank <= TOP
