@@ -90,7 +90,7 @@ def exact(threads):
 def approximate(threads):
     points, queries = generated(1_000_000, 1), generated(2048, 2)
     start = time.perf_counter()
-    cells = make_cells(points, generated(256, 3), K, threads)
+    cells = make_cells(points, generated(256, 3), K, 0, threads)
     figures, found = {"build_seconds": time.perf_counter() - start, "probes": cells.probes}, {}
     whole = mnn.factors(points)
     runs = {

@@ -50,7 +50,7 @@ class AmcadSettings(Section, frozen=True):
     warmup_steps: Annotated[int, Meta(ge=1, description="Steps over which the rates rise from zero")] = 20
     clip: Annotated[float, Meta(gt=0, description="Largest norm of a step's gradient")] = 5
     max_rounds: Annotated[int, Meta(ge=1, description="Stop here even if held-out clicks still gain")] = 40
-    depth: Annotated[int, Meta(ge=1, le=1000, description="Neighbours kept for each key of an index")] = 50
+    depth: Annotated[int, Meta(ge=1, le=1000, description="Items and ads kept for each key of an index")] = 50
     threads: Annotated[int, Meta(ge=1, description="For torch and for building the indices")] = 1
     seed: Annotated[int, Meta(ge=0, description="Of weights and samples")] = 0
     every: Annotated[

@@ -9,7 +9,6 @@ from ..geometry.points import Points
 from . import mnn
 from .mnn import Factors, Found
 
-EXACT_BELOW = 50_000
 WANTED_RECALL = 0.97
 _QUERY_BLOCK = 2048  # queries that visit a cell together share its GEMM
 _TRIAL_QUERIES, _POINTS_PER_CENTROID, _ITERATIONS = 256, 40, 6
@@ -44,10 +43,12 @@ class Cells(NamedTuple):
         return mnn.in_blocks(queries, _QUERY_BLOCK, threads, find)
 
 
-def make_cells(points: Points, queries: Points, k: int, threads: int | None = None) -> Cells:
+def make_cells(
+    points: Points, queries: Points, k: int, exact_below: int, threads: int | None = None
+) -> Cells:
     """Cluster `points` if they are many, and probe as few cells as give the wanted recall for `queries`."""
     count, asked, everything = points.attention.shape[1], queries.attention.shape[1], mnn.factors(points)
-    if count < EXACT_BELOW or not asked:
+    if count < exact_below or not asked:
         return Cells(everything, np.array([0, count]), mnn.factors(points.take(slice(0))), 1, 1.0)
     rng = np.random.default_rng(0)
     centroids = mnn.factors(_centroids(points, int(count**0.5), rng, threads))

@@ -17,6 +17,8 @@ from .mnn import Factors, Found
 from .mnn_cells import Cells, make_cells
 
 TYPES = ("queries", "items", "ads")
+KEYS = 20  # that a query or a click expands to
+EXACT_QUERIES, EXACT_PRODUCTS = 10_000, 50_000  # more are searched approximately
 MOST_POSTINGS = 2000  # a commoner piece of text lists only its most clicked nodes
 
 
@@ -55,8 +57,9 @@ def build_search_index(draft: Draft, model: SearchModel, depth: int, threads: in
         keys, values = (
             network.place(model.weights, model.encoding.take(spans[t]), number) for t in divmod(number, 3)
         )
-        cells = make_cells(values, keys, depth, threads)
-        found = cells.nearest(keys, depth, threads=threads)
+        k, exact_below = (KEYS, EXACT_QUERIES) if relation.endswith("q") else (depth, EXACT_PRODUCTS)
+        cells = make_cells(values, keys, k, exact_below, threads)
+        found = cells.nearest(keys, k, threads=threads)
         draft.append(f"{relation}.ids", found.ids)
         draft.append(f"{relation}.distances", found.distances)
         if relation.startswith("q"):  # new queries are searched for when they come

@@ -12,14 +12,14 @@ import scipy.sparse as sp
 
 from ..geometry.encoder.network import AD, ITEM, QUERY
 from ..indexer.generation import Generation
-from ..indexer.search_index import SearchIndex
+from ..indexer.search_index import KEYS, SearchIndex
 from . import search_steps as steps
 from .search_queries import Queries, largest
 from .search_steps import compact, scaled
 
 Target = Literal["items", "ads"]
 TARGETS: dict[Target, int] = {"items": ITEM, "ads": AD}
-KEYS, REASONS, REQUEST_CHUNK = 20, 3, 128
+REASONS, REQUEST_CHUNK = 3, 128
 
 
 class Blend(NamedTuple):

@@ -49,10 +49,9 @@ def test_threads_and_blocks_do_not_change_the_answer():
     assert (together.ids[590:] == last.ids).all()
 
 
-def test_cells_reach_the_recall_that_they_report_and_fill_a_narrow_filter(monkeypatch):
-    monkeypatch.setattr(mnn_cells, "EXACT_BELOW", 1000)
+def test_cells_reach_the_recall_that_they_report_and_fill_a_narrow_filter():
     points, queries = generated(20_000, 1), generated(200, 2)
-    cells = mnn_cells.make_cells(points, generated(256, 3), 100)
+    cells = mnn_cells.make_cells(points, generated(256, 3), 100, exact_below=1000)
     found, exact = cells.nearest(queries, 100), mnn.nearest(queries, mnn.factors(points), 100)
     assert cells.probes < len(cells.centroids.ids) / 3
     assert overlap(found.ids, exact.ids) == pytest.approx(cells.recall, abs=0.02)
