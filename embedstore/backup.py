@@ -19,7 +19,8 @@ SCHEMA = pa.schema({"key": pa.binary(), "value": pa.binary()})
 RESTORE_MEMORY = 512 * MB
 
 
-class Manifest(folder.Marker):
+class Manifest(msgspec.Struct):
+    format: int
     checksums: dict[str, str]
 
 

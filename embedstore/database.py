@@ -14,6 +14,7 @@ Change = tuple[bytes, bytes | None]
 MB = 2**20
 SCAN_BYTES = 4 * MB
 OPEN_ATTEMPTS = 50
+COMMITS = b"commits"
 
 
 class Database:
@@ -46,6 +47,9 @@ class Database:
     def items(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
         for keys, values in self.scan(prefix):
             yield from zip(keys, values, strict=True)
+
+    def commits(self) -> int:
+        return int(self.get([COMMITS])[0] or 0)
 
     def close(self) -> None:
         del self._rocks

@@ -24,19 +24,24 @@ class StoreBusyError(StoreError):
 
 class Marker(msgspec.Struct):
     format: int
+    commits: int = 0
+    """The database holds at least this many. RocksDB itself may quietly fall back past a lost file."""
 
 
-def check_format(store: Path) -> None:
+def check_format(store: Path) -> Marker:
     if not store.exists():
         raise StoreError(f"there is no store at {store}; `gyrec train` makes one")
     if not (store / MARKER).is_file():
         raise StoreError(f"{store} is not a gyrec store: it has no {MARKER}")
     try:
-        found = msgspec.json.decode((store / MARKER).read_bytes(), type=Marker).format
+        marker = msgspec.json.decode((store / MARKER).read_bytes(), type=Marker)
     except msgspec.DecodeError as error:
         raise StoreError(f"the store {store} is damaged: {MARKER}: {error}") from error
-    if found != FORMAT:
-        raise StoreError(f"the store {store} has format {found}, this gyrec reads {FORMAT}: upgrade gyrec")
+    if marker.format != FORMAT:
+        raise StoreError(f"the store {store} has format {marker.format}, not {FORMAT}: upgrade gyrec")
+    if not (store / DATABASE / "CURRENT").is_file():
+        raise StoreError(f"the store {store} is damaged; restore a backup ({DATABASE}/CURRENT is missing)")
+    return marker
 
 
 def is_vacant(store: Path) -> bool:
@@ -57,8 +62,8 @@ def vacate(store: Path, *, keep_folder: bool) -> None:
             store.rmdir()
 
 
-def mark(store: Path) -> None:
-    write_atomically(store / MARKER, msgspec.json.encode(Marker(FORMAT)))
+def mark(store: Path, commits: int = 0) -> None:
+    write_atomically(store / MARKER, msgspec.json.encode(Marker(FORMAT, commits)))
 
 
 def lock(store: Path) -> TextIO:

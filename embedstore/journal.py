@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain
 
-from .database import Change, Primary
+from .database import COMMITS, Change, Primary
 
 
 class Journal:
@@ -12,9 +12,9 @@ class Journal:
         self.database = database
         self.step = 1
         """Rows that were asked for during this step stay in their slots."""
-        self.open = 1
+        self.durable = database.commits()
+        self.open = self.durable + 1
         """The number of the commit that will carry changes made now."""
-        self.durable = 0
         self.pending: dict[bytes, bytes | None] = {}
         """Changes to anything but rows."""
         self.borrower: Future[None] | None = None
@@ -25,7 +25,7 @@ class Journal:
     def write(self, rows: list[Iterable[Change]], then: Callable[[], None] | None) -> None:
         """Start the open commit, with the pending changes. `then` runs once it is durable."""
         self.await_write()
-        changes = chain(*rows, self.pending.items())
+        changes = chain(*rows, self.pending.items(), [(COMMITS, b"%d" % self.open)])
         self._writing = self._thread.submit(self._write, self.open, changes, then)
         self.open, self.pending = self.open + 1, {}
 

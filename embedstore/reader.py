@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Self
 
+from ..errors import StoreError
 from .database import MB, Follower
 from .erasures import Erasures
 from .folder import check_format
@@ -16,9 +17,14 @@ class StoreReader:
     """Shows one whole commit until `refresh` moves it to the latest."""
 
     def __init__(self, path: Path) -> None:
-        check_format(path)
+        marker = check_format(path)
         self.path = path
         self.database = Follower(path, MEMORY)
+        if (found := self.database.commits()) < marker.commits:
+            self.close()
+            raise StoreError(
+                f"the store {path} is damaged; restore a backup (it shows {found} of its {marker.commits} commits)"
+            )
         self.erasures = Erasures(path)
 
     def table(self, name: str) -> StoredTable | None:

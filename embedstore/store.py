@@ -69,11 +69,6 @@ class Store:
             self.tables[name] = Table(self._journal, stored, limits, int(self._memory * CACHE_SHARE * share))
         return self.tables[name]
 
-    def fields(self, name: TableName) -> list[Field] | None:
-        """Of a table that has been committed."""
-        stored = StoredTable.load(self._database, name)
-        return stored.info.fields if stored else None
-
     def section(self, name: str) -> Section:
         return Section(self._journal, name)
 
@@ -141,6 +136,8 @@ class Store:
         with self._opened:
             self.wait()
             self._database.flush()  # readers then have no log to replay
+            with folder.explained(self.path):
+                folder.mark(self.path, self._journal.durable)
 
     def __enter__(self) -> Self:
         return self

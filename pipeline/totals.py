@@ -9,6 +9,7 @@ from ..config.layers import Layer, merge, resolve
 from ..embedstore.folder import is_vacant
 from ..embedstore.reader import StoreReader
 from ..embedstore.section import StoredSection
+from ..errors import StoreError
 from .rejects import Kept
 
 SECTION, KEY, POSITIONS = "pipeline", "totals", "positions"
@@ -35,9 +36,12 @@ def settings_for(store: Path, layer: Layer) -> tuple[Settings, Layer]:
     A store keeps its model and its limits until told otherwise, so a run without the usual options neither
     changes the objective nor evicts.
     """
+    remembered: Layer = {}
     if not is_vacant(store):
         with StoreReader(store) as reader:
-            layer = merge(load_totals(reader.section(SECTION)).remembered, layer)
-    settings = resolve(layer)
+            remembered = load_totals(reader.section(SECTION)).remembered
+    settings = resolve(layer := merge(remembered, layer))
+    if remembered and (dim := remembered["model"]["dim"]) != settings.model.dim:
+        raise StoreError(f"the store {store} has dimension {dim}, not {settings.model.dim}; use a new store")
     model = layer.get("model", {}) | {"dim": settings.model.dim}
     return settings, {"model": model, "store": {"limits": layer.get("store", {}).get("limits", {})}}

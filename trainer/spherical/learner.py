@@ -10,7 +10,6 @@ from ...embedstore.cache import Slots
 from ...embedstore.records import Keys
 from ...embedstore.store import Store
 from ...embedstore.table import Admitted, Table
-from ...errors import StoreError
 from ...ranking.rows import item_fields, user_fields
 from ...stream.pairs import Histories, make_pairs
 from . import kernel, popularity
@@ -29,10 +28,6 @@ class Learner:
     def __init__(self, store: Store, settings: ModelSettings) -> None:
         self._store, self._settings = store, settings
         self._objective = kernel.objective(settings)
-        if (stored := store.fields("items")) and (dim := stored[0][2][0]) != settings.dim:
-            raise StoreError(
-                f"the store {store.path} has dimension {dim}, not {settings.dim}; use a new store"
-            )
         self.users = store.table("users", user_fields(settings.dim), 0.5)
         self.items = store.table("items", item_fields(settings.dim), 0.5)
         self.state = load_state(store.section(SECTION))

@@ -48,7 +48,8 @@ def draw_trials(
     fit = np.flatnonzero((keys[answers] == taken) & (users["length"][slots] > 0))
     # One trial for each user, so that a large basket or a bot counts once.
     fit = rng.permutation(fit)
-    fit = rng.permutation(fit[np.unique(slots[fit], return_index=True)[1]])[:TRIALS]
+    firsts = np.unique(slots[fit], return_index=True)[1]
+    fit = fit[np.sort(firsts)[:TRIALS]]  # not in the order of slots, which depends on the memory budget
     histories = newest_first(users["history"][slots[fit]], users["length"][slots[fit]])
     novel = (histories != taken[fit, None]).all(axis=1)
     fit, histories = fit[novel], histories[novel]

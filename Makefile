@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PACKAGES := $(patsubst %/__init__.py,-p gyrec.%,$(wildcard */__init__.py))
+
+.PHONY: demo test lint kafka bench
+
+demo: .venv/runtime
+	$(BIN)/gyrec demo
+
+test: .venv/dev
+	$(BIN)/pytest
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	@# The folders install under one name, so mypy needs a parent of that name.
+	parent=$$(mktemp -d) && ln -s "$(CURDIR)" $$parent/gyrec && \
+	  (cd $$parent && "$(CURDIR)/$(BIN)/mypy" --config-file gyrec/pyproject.toml $(PACKAGES)); \
+	  status=$$?; rm -r $$parent; exit $$status
+
+kafka: .venv/dev
+	@exec $(BIN)/python -m tests.broker
+
+bench: .venv/bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
+
+.venv/runtime: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable .
+	@touch $@
+
+.venv/dev .venv/bench: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev,$(@F)]'
+	@touch $@

@@ -1,0 +1,99 @@
+import polars as pl
+import pytest
+
+from gyrec import api
+from tests.logs import START, churning, contents, files, saved
+from tests.running import eventually, gyrec, serving
+
+SECRET = "Zq7-Wx9_jane@Kv3.example"
+
+
+@pytest.fixture
+def events():
+    events = churning(3000)
+    hers = pl.int_range(pl.len()) % 10 == 0
+    return events.with_columns(user_id=pl.when(hers).then(pl.lit(SECRET)).otherwise("user_id"))
+
+
+@pytest.fixture
+def path(events, tmp_path):
+    path = saved(events, tmp_path / "log.csv")
+    with path.open("a") as file:
+        file.write(f"{SECRET},i1,not a date\n{SECRET},i1,{START},one,too many\nu1,,{START}\n")
+    return path
+
+
+def assert_gone(store):
+    assert not [name for name, content in files(store).items() if SECRET.encode() in content]
+    assert not [key for key, value in contents(store).items() if SECRET.encode() in value]
+    assert api.export(store, "rejects")["reason"].to_list() == ["missing item_id"]
+    with api.Recommender(store) as recommender:
+        assert recommender.recommend(SECRET)["item_id"].equals(recommender.recommend("new")["item_id"])
+
+
+def test_a_user_stays_erased_through_new_events_rollback_and_restore(events, path, tmp_path):
+    store = tmp_path / "store"
+    users = api.train(path, store).users
+    api.publish(store)
+    api.backup(store, tmp_path / "backup")
+    assert any(SECRET.encode() in content for content in files(store).values())
+    pages = sum(len(key) == len(b"users/") + 9 for key in contents(store) if key.startswith(b"users/"))
+
+    gyrec("forget", "--store", store, "--user", SECRET)
+    assert_gone(store)
+    assert pages and not any(
+        len(key) == len(b"users/") + 9 for key in contents(store) if key.startswith(b"users/")
+    )
+    assert (api.status(store).users, api.status(store).tables["users"].erased) == (users - 1, 1)
+
+    again = saved(events.with_columns(pl.col("timestamp") + 10**9), tmp_path / "again.csv")
+    again.write_text(again.read_text() + f"{SECRET},i2,never\n")
+    assert api.train(again, store).events_erased == 300
+    api.rollback(store)
+    assert_gone(store)
+    api.restore(tmp_path / "backup", store, replace=True)
+    assert_gone(store)
+
+
+def test_forgetting_while_run_is_live(path, tmp_path):
+    store = tmp_path / "store"
+    with serving("run", path, "--store", store) as (_, client):
+
+        def items(user):
+            return [
+                item["item_id"] for item in client.get("/v1/recommend", params={"user": user}).json()["items"]
+            ]
+
+        eventually(
+            lambda: api.status(store).events_rejected == 3 and client.get("/readyz").status_code == 200
+        )
+        eventually(lambda: items(SECRET) != items("new"))
+        best = items("new")[0]
+        assert api.forget(store, users=SECRET, items=best)
+        assert (
+            best not in items("new") and client.get("/v1/similar", params={"item": best}).status_code == 404
+        )
+        eventually(lambda: items(SECRET) == items("new"))
+        assert not [name for name, content in files(store).items() if SECRET.encode() in content]
+    assert_gone(store)
+
+
+def test_a_withdrawn_item_is_served_by_no_generation(path, events, tmp_path):
+    store = tmp_path / "store"
+    items = api.train(path, store).items
+    api.forget(store, items="i200")
+    api.publish(store)
+    assert api.status(store).items == items - 1
+    for _ in range(2):
+        with api.Recommender(store) as recommender:
+            assert "i200" not in recommender.recommend([*events["user_id"][:50], "new"], 1000)["item_id"]
+            assert "i200" not in recommender.similar("i201", 1000)["item_id"]
+        api.rollback(store, to=1)
+
+
+def test_another_user_with_a_similar_id_is_untouched(path, tmp_path):
+    api.train(path, tmp_path / "store")
+    before = api.export(tmp_path / "store", "users"), api.export(tmp_path / "store", "rejects")
+    api.forget(tmp_path / "store", users=[SECRET[:-1], SECRET.lower(), "i1x"])
+    assert api.export(tmp_path / "store", "users").equals(before[0])
+    assert api.export(tmp_path / "store", "rejects").equals(before[1])

@@ -1,0 +1,49 @@
+"""Imports point one way."""
+
+import ast
+import tomllib
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+SHARED = {"errors", "config", "monitoring", "geometry", "ranking"}
+LOWER = SHARED | {"stream", "embedstore", "trainer", "indexer", "serving", "synthetic"}
+MAY_IMPORT = {
+    "errors": set(),
+    "config": {"errors"},
+    "monitoring": {"errors", "config"},
+    "geometry": {"errors", "config"},
+    "ranking": {"errors", "config"},
+    "synthetic": {"errors", "config"},
+    "stream": SHARED,
+    "embedstore": SHARED,
+    "trainer": SHARED | {"stream", "embedstore"},
+    "indexer": SHARED | {"embedstore"},
+    "serving": SHARED | {"indexer", "embedstore"},
+    "pipeline": LOWER,
+    "api": LOWER | {"pipeline"},
+    "cli": LOWER | {"pipeline", "api"},
+}
+PACKAGES = sorted(path.parent.name for path in ROOT.glob("*/__init__.py"))
+
+
+def imported_packages(path):
+    depth = len(path.relative_to(ROOT).parts)
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom) and node.level == depth:
+            yield from [node.module.split(".")[0]] if node.module else (name.name for name in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            assert not node.module.startswith("gyrec"), f"{path} must import relatively"
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_a_package_imports_only_those_below_it(package):
+    for path in (ROOT / package).rglob("*.py"):
+        assert set(imported_packages(path)) <= MAY_IMPORT[package] | {package}, path
+
+
+def test_every_package_is_listed_for_installing():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    folders = {path.parent.relative_to(ROOT) for name in PACKAGES for path in (ROOT / name).rglob("*.py")}
+    assert set(listed) == {".".join(("gyrec", *folder.parts)) for folder in folders}
