@@ -39,7 +39,7 @@ VARIANTS = {
         "attention=false",
     ],
     "products": [f"spaces={pair},attention=false" for pair in ("HH", "HE", "HS", "EE", "ES", "SS")],
-    "subspaces": [f"spaces={'U' * count},dim={dim}" for dim in (24, 48, 120) for count in (1, 2, 3, 4)],
+    "subspaces": [f"spaces={'U' * n}{dim}" for dim in (",dim=24", ",dim=48", "") for n in (1, 2, 3, 4)],
 }
 
 

@@ -99,7 +99,12 @@ def search(
         )
         if explain:
             key = pl.element().struct
-            reason = pl.format("{} '{}' {}%", key["kind"], key["key"], (100 * key["share"]).round().cast(int))
+            reason = pl.format(
+                "{} '{}' {}%",
+                key["kind"],
+                key["key"].replace("", "(rare)"),
+                (100 * key["share"]).round().cast(int),
+            )
             rows = rows.with_columns(pl.col("keys").list.eval(reason).list.join(", "))
     show([rows], out)
 

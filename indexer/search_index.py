@@ -10,7 +10,7 @@ import polars as pl
 import scipy.sparse as sp
 
 from ..geometry.encoder import network, text
-from ..geometry.encoder.network import RELATIONS, Encoding
+from ..geometry.encoder.network import QUERY, RELATIONS, Encoding
 from .generation import Draft, Generation
 from .generations import UnfitError
 from .mnn import Factors, Found
@@ -19,6 +19,7 @@ from .mnn_cells import Cells, make_cells
 TYPES = ("queries", "items", "ads")
 KEYS = 20  # that a query or a click expands to
 EXACT_QUERIES, EXACT_PRODUCTS = 10_000, 50_000  # more are searched approximately
+LEAST_PEOPLE = 5  # a query that fewer have typed may be personal, and is shown to nobody else
 MOST_POSTINGS = 2000  # a commoner piece of text lists only its most clicked nodes
 
 
@@ -27,7 +28,7 @@ class SearchModel:
     """What an index is built from. Nodes are ordered by type, then by name."""
 
     nodes: pl.DataFrame
-    """`node`, `text` and `category`."""
+    """`node`, `text`, `category` and `people`."""
     bounds: list[int]
     encoding: Encoding
     clicks: sp.csr_array
@@ -68,11 +69,12 @@ def build_search_index(draft: Draft, model: SearchModel, depth: int, threads: in
             draft.append(f"{relation}.starts", cells.starts)
         facts.probes[relation], facts.recall[relation] = cells.probes, cells.recall
         facts.curvature[relation] = values.curvature.tolist()
-    for name in ("node", "text", "category"):
+    for name in ("node", "category"):
         draft.append_texts(name, model.nodes[name])
     order = model.features.arg_sort().to_numpy()
     draft.append_texts("features", model.features.gather(order))
     draft.append("vectors", model.vectors[order])
+    draft.append("common", model.nodes["people"].to_numpy()[spans[0]] >= LEAST_PEOPLE)
     draft.append("prior", model.prior.astype(np.float32))
     _put(draft, "weights", model.weights)
     _put(draft, "encoding", model.encoding._asdict())
@@ -120,8 +122,8 @@ class SearchIndex:
         self.generation, self.facts = generation, generation.facts(SearchFacts)
         self.bounds, self.prior = self.facts.bounds, generation["prior"]
         self.weights, self.encoding = self._group("weights"), Encoding(**self._group("encoding"))
-        self.nodes, self.texts, self.features, self.pieces = (
-            pl.Series(name, generation.texts(name)) for name in ("node", "text", "features", "pieces")
+        self.nodes, self.features, self.pieces = (
+            pl.Series(name, generation.texts(name)) for name in ("node", "features", "pieces")
         )
         self.clicks = self._matrix("clicks", self.bounds[-1])
         self.postings = [self._matrix(f"{name}.postings", self.count(t)) for t, name in enumerate(TYPES)]
@@ -139,6 +141,10 @@ class SearchIndex:
 
     def names(self, kind: int, numbers: np.ndarray) -> pl.Series:
         return self.nodes.gather(self.bounds[kind] + numbers)
+
+    def shown_queries(self, numbers: np.ndarray) -> pl.Series:
+        """Their names, with no text for the rare ones."""
+        return self.names(QUERY, numbers).set(pl.Series(~self.generation["common"][numbers]), "q:")
 
     def neighbours(self, relation: str, keys: np.ndarray) -> Found:
         return Found(*(self.generation[f"{relation}.{part}"][keys] for part in Found._fields))

@@ -10,7 +10,6 @@ import polars as pl
 import torch
 
 from ..config.layers import Layer
-from ..embedstore import eviction
 from ..embedstore.store import Store
 from ..errors import InputError
 from ..geometry.encoder.network import ITEM
@@ -79,8 +78,7 @@ def update_search(
     state.published = True
     with borrow() as store:
         stored.commit_state(store, state)
-        if eviction.is_due(store.tables["features"], state.now):
-            store.evict(state.now)
+        stored.evict(store, state.now)
     return state
 
 

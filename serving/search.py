@@ -119,7 +119,7 @@ class Search:
         return [
             _Layer(sp.eye_array(own.shape[0], format="csr"), own, "q:" + queries.texts),
             _Layer(
-                query_keys, steps.from_queries(index, others, kind, blend.doubt), index.names(QUERY, others)
+                query_keys, steps.from_queries(index, others, kind, blend.doubt), index.shown_queries(others)
             ),
             _Layer(item_keys, steps.neighbours(index, ITEM, kind, items), index.names(ITEM, items)),
         ]

@@ -192,6 +192,23 @@ def test_erased_users_are_not_learned_and_no_user_is_stored(store, tmp_path):
     assert not [name for name in names if "user-" in name or "visit-" in name]
 
 
+def test_a_query_that_few_have_typed_is_not_shown_as_a_reason(store, tmp_path):
+    rare = log(*[("zzz qqq jane doe", "item-1")] * 9).with_columns(user_id=pl.lit("jane"))
+    api.amcad(write(tmp_path, "day", pl.concat([rare, log(*[("zzz qqq shoes", "item-1")] * 5)])), store)
+    keys = api.Searcher(store).search("zzz qqq", 1, explain=True)["keys"][0].struct["key"]
+    assert {"", "zzz qqq shoes"} <= set(keys)
+    assert "zzz qqq jane doe" not in keys
+
+
+def test_a_log_of_ads_alone_is_enough(tmp_path):
+    ads = pl.DataFrame(
+        {"item_id": ["1", "2"], "title": ["hat", "boot"], "kind": "ad", "bid_words": ["cap", "shoe"]}
+    )
+    clicks = write(tmp_path, "log", log(("cap", "1"), ("shoe", "2")))
+    api.amcad(clicks, tmp_path / "store", catalog=write(tmp_path, "ads", ads), settings=TINY)
+    assert found(tmp_path / "store", "shoes", target="ads", clicked=["1"], explain=True) == ["2", "1"]
+
+
 def test_withdrawn_and_sold_out_items_are_never_served_yet_k_is_filled(store, tmp_path):
     searcher, query = api.Searcher(store), OLD["query"][0]
     first, second = searcher.search(query, 2)["item_id"]

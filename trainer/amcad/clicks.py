@@ -9,8 +9,16 @@ DAY = 86_400_000
 EXTRA_COLUMNS = ("query", "session_id", "ad_id")
 # A node is "q:", "i:" or "a:" and its id. An edge from a query is a click; any other is a co-click.
 # `weight` is the decayed count as of `seen`; `fresh` is the part of it that no model has learned yet.
+# Over a query's edges, `people` adds up to how many users typed it, counted once in each update.
 EDGE_SCHEMA = pl.Schema(
-    {"source": pl.String, "target": pl.String, "weight": pl.Float32, "fresh": pl.Float32, "seen": pl.Int64}
+    {
+        "source": pl.String,
+        "target": pl.String,
+        "weight": pl.Float32,
+        "fresh": pl.Float32,
+        "seen": pl.Int64,
+        "people": pl.UInt32,
+    }
 )
 
 
@@ -28,6 +36,7 @@ def clicks_of(events: pl.DataFrame, ads: pl.Series) -> pl.DataFrame:
         .with_columns(absent)
         .select(
             "timestamp",
+            person=pl.col("user_id").hash(),
             visit=pl.struct("user_id", session.replace("", None)).hash(),
             timed=session.fill_null("") == "",
             query="q:" + normalize(pl.col("query")).replace("", None),
@@ -46,11 +55,14 @@ def edges_of(clicks: pl.DataFrame, session_minutes: float) -> pl.DataFrame:
     successive = (pl.col("visit") == pl.col("visit").shift()) & in_time & (node != before)
     ordered = clicks.lazy().sort("visit", "timestamp", maintain_order=True)
     edges = [
-        clicks.lazy().select(source="query", target=node, seen=time),
+        clicks.lazy().select(
+            source="query", target=node, seen=time, people=pl.struct("query", "person").is_first_distinct()
+        ),
         ordered.select(
             source=pl.when(successive).then(pl.min_horizontal(node, before)),
             target=pl.max_horizontal(node, before),
             seen=time,
+            people=False,
         ),
     ]
     counted = pl.concat(edges).drop_nulls().with_columns(weight=1, fresh=1)
@@ -72,7 +84,8 @@ def merge(edges: pl.DataFrame, now: int, settings: AmcadSettings) -> pl.DataFram
         .filter(seen >= now - settings.expire_days * DAY)
         .with_columns(pl.col("weight", "fresh") * decay(seen.max().over(pair), settings))
         .group_by(pair)
-        .agg(pl.col("weight", "fresh").sum(), seen.max())
+        .agg(pl.col("weight", "fresh", "people").sum(), seen.max())
+        .select(EDGE_SCHEMA.names())
         .sort(pair)
         .collect()
     )

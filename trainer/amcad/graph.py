@@ -19,7 +19,7 @@ CATALOG_COLUMNS = ("title", "category", "brand", "shop", "kind", "bid_words")
 @dataclass(frozen=True)
 class Graph:
     nodes: pl.DataFrame
-    """`node`, `type`, `text`, `seen` and the catalog's columns: queries, then items, then ads."""
+    """`node`, `type`, `text`, `seen`, `people` and the catalog's columns: queries, then items, then ads."""
     bounds: np.ndarray
     """Where each type's nodes start, and where the last end."""
     categories: np.ndarray
@@ -75,9 +75,9 @@ def _nodes(edges: pl.DataFrame, catalog: pl.DataFrame, now: int) -> pl.DataFrame
         category=text.normalize(pl.col("category")).replace("", None),
         node=pl.when(pl.col("kind") == "ad").then(pl.lit("a:")).otherwise(pl.lit("i:")) + pl.col("item_id"),
     )
-    uses = [edges.select("seen", node=end) for end in ("source", "target")]
-    uses.append(listed.select(pl.lit(now, pl.Int64).alias("seen"), "node"))
-    names = pl.concat(uses).group_by("node").agg(pl.col("seen").max())
+    uses = [edges.select("seen", "people", node=end) for end in ("source", "target")]
+    uses.append(listed.select(seen=pl.lit(now, pl.Int64), people=pl.lit(0, pl.UInt32), node=node))
+    names = pl.concat(uses).group_by("node").agg(pl.col("seen").max(), pl.col("people").sum())
     return (
         names.join(listed, on="node", how="left")
         .with_columns(

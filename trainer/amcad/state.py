@@ -76,8 +76,9 @@ class State(msgspec.Struct):
             self.published = False
         if len(past := times.filter(times <= time.time() * 1000 + FUTURE_MS).sort()):
             self.now = max(before, self.watermark.advance(past.to_numpy()) or past[0])
+            end = min(past[-1], self.now + FUTURE_MS) + 1
             if span:
-                self.spans.append((span[0], min(span[1], past[-1] + 1)))
+                self.spans.append((span[0], min(span[1], end)))
             else:
-                self.followed_to = max(self.followed_to, past[-1] + 1)
+                self.followed_to = max(self.followed_to, end)
         return self.now - (before or self.now)
