@@ -4,6 +4,7 @@ from ..errors import GyrecError, InputError, StoreError
 from ..pipeline.status import Status
 from .learning import Options, embed, run, train
 from .maintenance import backup, export, forget, publish, release, restore, rollback, status, update_catalog
+from .operating import pairs, replay, undo_replay
 from .recommending import Recommender
 from .search import Searcher, amcad, evaluate
 
@@ -21,12 +22,15 @@ __all__ = [
     "evaluate",
     "export",
     "forget",
+    "pairs",
     "publish",
     "release",
+    "replay",
     "restore",
     "rollback",
     "run",
     "status",
     "train",
+    "undo_replay",
     "update_catalog",
 ]

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..monitoring import logs
+
 if TYPE_CHECKING:
     import polars as pl
 
@@ -16,7 +18,12 @@ LOG_SECONDS = 3
 
 
 def say(message: str) -> None:
-    print(printable(message), file=sys.stderr, flush=True)
+    if logs.wants_json():
+        logging.getLogger("gyrec").log(
+            logging.ERROR if message.startswith("error:") else logging.INFO, message
+        )
+    else:
+        print(printable(message), file=sys.stderr, flush=True)
 
 
 def printable(text: str) -> str:
@@ -27,9 +34,9 @@ def printable(text: str) -> str:
 def configure_logging() -> None:
     logging.getLogger().addHandler(logging.NullHandler())  # libraries' own logs would bury the one clear line
     logger = logging.getLogger("gyrec")
-    logger.addHandler(logging.StreamHandler())
+    logger.addHandler(logs.handler())
     logger.setLevel(logging.INFO)
-    logging.getLogger("uvicorn.error").addHandler(errors := logging.StreamHandler())
+    logging.getLogger("uvicorn.error").addHandler(errors := logs.handler())
     errors.setLevel(logging.ERROR)
 
 

@@ -30,6 +30,9 @@ def run(
     port: Port = None,
     api_key_file: KeyFile = None,
     allow_unauthenticated: Unauthenticated = False,
+    standby: Annotated[
+        bool, typer.Option("--standby", help="If the store has a trainer: serve, and take over when it ends.")
+    ] = False,
     catalog: o.Catalog = None,
     config: o.Config = None,
     column: o.Column = None,
@@ -52,7 +55,7 @@ def run(
         store={"memory": memory},
         http=_http(host, port, api_key_file, allow_unauthenticated),
     )
-    with suppress(KeyboardInterrupt), Live(sources or [], store, layer, catalog) as live:
+    with suppress(KeyboardInterrupt), Live(sources or [], store, layer, catalog, standby=standby) as live:
         say(f"serving on {live.url}")
         live.consume()
 

@@ -1,13 +1,20 @@
 """Prometheus metrics. Counts come from the store's last commit, so they survive a restart."""
 
+import threading
+import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
-from prometheus_client import CollectorRegistry, Gauge, Histogram, ProcessCollector, generate_latest
+from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from .health import Health
+
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+DELAYS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
 Status = Mapping[str, Any]
 
 
@@ -16,9 +23,17 @@ class Metrics:
         self.registry = registry = CollectorRegistry()
         self.cache_lookups: dict[tuple[str, str], int] = {}
         """By table, and `hit` or `miss`."""
-        registry.register(_Counts(lambda: {**status(), "lookups": self.cache_lookups.copy()}))
+        self.health, self._refreshing = Health(), threading.Lock()
+        self.unserved: deque[int] = deque()
+        """For each commit that the server has yet to load, the time of its oldest record, in milliseconds."""
+        registry.register(_Counts(lambda: {**status(), "lookups": self.cache_lookups.copy()}, self.health))
         ProcessCollector(registry=registry)
-        self.lag = Gauge("gyrec_lag_events", "Records not yet read", registry=registry)
+        self._delay = Histogram(
+            "gyrec_event_to_serve_seconds",
+            "From a record's time in Kafka until it counts in answers, for the oldest of each commit",
+            buckets=DELAYS,
+            registry=registry,
+        )
         self.commit_seconds = Histogram(
             "gyrec_commit_seconds", "Time for a commit to become durable", buckets=SECONDS, registry=registry
         )
@@ -26,13 +41,27 @@ class Metrics:
             "gyrec_request_seconds", "Time to answer", ["route", "status"], buckets=SECONDS, registry=registry
         )
 
+    @contextmanager
+    def refreshing(self) -> Iterator[None]:
+        """Around the server's move to the latest commit."""
+        with self._refreshing:
+            waiting = len(self.unserved)
+            try:
+                yield
+            except Exception:
+                self.health.current = False
+                raise
+            self.health.current = True
+            for _ in range(waiting):
+                self._delay.observe(max(time.time() - self.unserved.popleft() / 1000, 0))
+
     def render(self) -> bytes:
         return generate_latest(self.registry)
 
 
 class _Counts(Collector):
-    def __init__(self, status: Callable[[], Status]) -> None:
-        self._status = status
+    def __init__(self, status: Callable[[], Status], health: Health) -> None:
+        self._status, self._health = status, health
 
     def collect(self) -> Iterator[Metric]:
         s = self._status()
@@ -48,7 +77,34 @@ class _Counts(Collector):
             return {(name,): part[field] for name, part in parts if part[field] is not None}
 
         held_back = {(name,): index["held_back"] is not None for name, index in indices}
+        curvatures = {
+            (relation, str(space)): value
+            for _, index in indices
+            for relation, values in index["curvature"].items()
+            for space, value in enumerate(values)
+        }
+        health = self._health
+
+        def of_trainer(value: float) -> dict[tuple[str, ...], float]:
+            return {(): value} if health.learning else {}
+
         for name, text, labels, values in (
+            ("trainer_active", "1 if this process is the store's trainer", [], {(): health.learning}),
+            ("lag_events", "Records not yet read", [], of_trainer(health.lag)),
+            ("source_connected", "0 while a broker does not answer", [], of_trainer(health.connected)),
+            (
+                "trainer_silent_seconds",
+                "Since the last batch, even an empty one",
+                [],
+                of_trainer(health.silence),
+            ),
+            (
+                "serving_current",
+                "0 while the latest commit or index cannot be loaded",
+                [],
+                {(): health.current},
+            ),
+            ("curvature", "Of the search model's subspaces", ["relation", "subspace"], curvatures),
             ("events_total", "Records read, by outcome", ["outcome"], outcomes),
             ("rejects_total", "Rejected records, by reason", ["reason"], reasons),
             ("positives_total", "Positive events learned", [], {(): s["positives"]}),

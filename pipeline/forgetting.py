@@ -11,6 +11,7 @@ from ..embedstore.reader import StoreReader
 from ..embedstore.store import Store
 from ..errors import InputError
 from . import rejects
+from .operating.promotion import others_of
 from .totals import KEY, SECTION, Totals, load_totals
 
 WAIT_SECONDS = 60
@@ -36,7 +37,7 @@ def forget(store: Path, users: list[str], items: list[str]) -> bool:
             except StoreBusyError:
                 time.sleep(0.05)
             reader.refresh()
-    return True
+    return all(forget(other, users, items) for other in others_of(store))
 
 
 def apply_erasures(store: Store, totals: Totals) -> None:

@@ -27,7 +27,7 @@ class Kept(msgspec.Struct):
 
 def keep(store: Store, kept: Kept, rejects: pl.DataFrame) -> None:
     section = store.section(SECTION)
-    if len(rejects := _without_erased(rejects, store.erasures)):
+    if len(rejects := without_erased(rejects, store.erasures)):
         section.put(_key(kept.next), chunk := _pack(rejects))
         kept.next, kept.size = kept.next + 1, kept.size + len(chunk)
     while kept.size > MAX_BYTES and kept.first < kept.next:
@@ -40,7 +40,7 @@ def keep(store: Store, kept: Kept, rejects: pl.DataFrame) -> None:
 def read(section: StoredSection, erasures: Erasures) -> Iterator[pl.DataFrame]:
     yield pl.DataFrame(schema=REJECT_SCHEMA)
     for _, chunk in section.items():
-        yield _without_erased(_unpack(chunk), erasures)
+        yield without_erased(_unpack(chunk), erasures)
 
 
 def purge(store: Store, kept: Kept) -> None:
@@ -48,13 +48,13 @@ def purge(store: Store, kept: Kept) -> None:
     section = store.section(SECTION)
     for key, chunk in section.items():
         rejects = _unpack(chunk)
-        if len(left := _without_erased(rejects, store.erasures)) < len(rejects):
+        if len(left := without_erased(rejects, store.erasures)) < len(rejects):
             section.put(key, smaller := _pack(left))
             kept.size -= len(chunk) - len(smaller)
     store.scrub(SECTION)
 
 
-def _without_erased(rejects: pl.DataFrame, erasures: Erasures) -> pl.DataFrame:
+def without_erased(rejects: pl.DataFrame, erasures: Erasures) -> pl.DataFrame:
     """A record goes if it is an erased user's or, where its user is unknown, if it holds such an id."""
     if not len(erasures.hashes("users")) or rejects.is_empty():
         return rejects

@@ -75,7 +75,8 @@ class Server:
     def refresh(self) -> None:
         """A failure is logged, once."""
         try:
-            self.service.refresh()
+            with self.metrics.refreshing():
+                self.service.refresh()
             self._complaint = ""
         except GyrecError as error:
             if self._complaint != str(error):

@@ -33,6 +33,12 @@ class IndexStatus(msgspec.Struct):
     recall: float | None = None
     """Of approximate search, as measured at the build."""
     damaged: bool = False
+    curvature: dict[str, list[float]] = {}
+    """Of the search model's subspaces, by relation."""
+
+
+class _Curved(msgspec.Struct):
+    curvature: dict[str, list[float]]
 
 
 class Status(msgspec.Struct):
@@ -101,6 +107,7 @@ def _index(generations: Generations) -> IndexStatus | None:
         if generation := generations.current():
             status.published_at = generation.manifest.published_at
             status.recall = generation.facts(Facts).recall if generations.kind == "recommend" else None
+            status.curvature = generation.facts(_Curved).curvature if generations.kind == "search" else {}
     except StoreError:
         status.damaged = True
     return status

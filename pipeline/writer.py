@@ -20,6 +20,7 @@ from ..trainer.spherical.learner import Learner
 from . import rejects
 from .forgetting import apply_erasures
 from .interrupts import uninterrupted
+from .operating.attendant import Attendant
 from .totals import KEY, POSITIONS, SECTION, load_totals, settings_for
 
 SCRATCH = "scratch"
@@ -49,7 +50,7 @@ class Writer:
             (path / SCRATCH).mkdir()
             opened.callback(shutil.rmtree, path / SCRATCH, ignore_errors=True)
             positions = dict(self.store.section(POSITIONS).items())
-            self._source = open_sources(
+            source = open_sources(
                 sources,
                 self.settings.input,
                 self.settings.kafka,
@@ -57,13 +58,14 @@ class Writer:
                 follow=follow,
                 scratch=path / SCRATCH,
             )
-            opened.callback(self._source.close)
+            self.source = Attendant(source, self.store, self.settings, follow=follow)
+            opened.callback(self.source.close)
             self.store.on_commit = self._add_state
             self._opened = opened.pop_all()
 
     def consume(self) -> Iterator[None]:
         """Learn from the sources, yielding after each batch."""
-        for batch in self._source.batches():
+        for batch in self.source.batches():
             self.remaining = batch.remaining
             self.absorb(batch)
             yield
@@ -152,7 +154,7 @@ class Writer:
         self._committed_at = started = time.monotonic()
 
         def announce() -> None:
-            self._source.committed(positions)
+            self.source.committed(positions)
             self.on_durable(changed, time.monotonic() - started)
 
         return announce

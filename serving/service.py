@@ -15,10 +15,15 @@ from .stock import keys_of
 
 class Service:
     def __init__(self, store: Path) -> None:
+        self._store, self._folder = store, store.exists() and store.stat().st_ino
         self.recommender, self.searcher = Recommender(store), Searcher(store)
 
     def refresh(self) -> None:
         """Load what is new, so that no request has to."""
+        if self._store.exists() and (folder := self._store.stat().st_ino) != self._folder:
+            # Another store was promoted. The old one closes when its last request has been answered.
+            self.recommender, self.searcher = Recommender(self._store), Searcher(self._store)
+            self._folder = folder
         self.recommender.refresh()
         with suppress(NotReadyError):
             _ = self.searcher.view

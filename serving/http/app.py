@@ -55,7 +55,7 @@ def create_app(
 
     @app.get("/healthz")
     def healthz() -> Response:
-        return as_json({"status": "ok"})
+        return as_json(*metrics.health.report())
 
     @app.get("/readyz")
     def readyz() -> Response:

@@ -72,7 +72,12 @@ class _Lane:
 
 
 def merged(
-    sources: Sequence[TopicSource], extra: Sequence[str], *, bounded: bool, until: int = NEVER
+    sources: Sequence[TopicSource],
+    extra: Sequence[str],
+    *,
+    bounded: bool,
+    until: int = NEVER,
+    size: int = BATCH_EVENTS,
 ) -> Iterator[Batch]:
     """Up to where the topics ended when they were opened, or to the first events from `until` on.
 
@@ -106,7 +111,7 @@ def merged(
                 if polled or (not bounded and source.reader.next == before):
                     yield counted(polled or empty)
             continue
-        frames = _earliest(lanes)
+        frames = _earliest(lanes, size)
         positions = {}
         for lane in lanes:
             positions |= lane.source.reach({lane.partition: lane.offset})
@@ -137,11 +142,11 @@ def _fill(source: TopicSource, lanes: list[_Lane], share: int, bounded: bool) ->
     return None
 
 
-def _earliest(lanes: list[_Lane]) -> list[_Taken]:
+def _earliest(lanes: list[_Lane], size: int) -> list[_Taken]:
     heads = [lane.due() for lane in lanes]
     times = np.concatenate([np.empty(0, np.int64), *heads])
-    bound = np.partition(times, BATCH_EVENTS - 1)[BATCH_EVENTS - 1] if len(times) > BATCH_EVENTS else NEVER
-    room, frames = BATCH_EVENTS - int((times < bound).sum()), []
+    bound = np.partition(times, size - 1)[size - 1] if len(times) > size else NEVER
+    room, frames = size - int((times < bound).sum()), []
     for lane, head in zip(lanes, heads, strict=True):
         ties = min(int((head == bound).sum()), room)
         room -= ties

@@ -11,9 +11,11 @@ from ...config.stream import InputSettings, KafkaSettings, TopicSettings
 from ..batch import EVENT_SCHEMA, Batch, empty_batch
 from ..decoding import EventDecoder, rejects_of
 from ..events.messages import BROKEN_JSON
+from ..events.normalise import Faults
 from .clients.contract import Fields
 from .registry import Registry, is_framed
 
+_ENOUGH_TO_JUDGE = 100
 _NO_REJECTS = empty_batch().rejects
 
 
@@ -26,6 +28,16 @@ class RowDecoder:
             replace(settings, columns=settings.columns | own.columns), extra, own.label
         )
         self._topic, self._registry = topic, Registry(kafka.registry, kafka.timeout)
+        self.proven = False
+
+    def judge(self, rows: pl.DataFrame, *, bounded: bool, at_end: bool) -> None:
+        """Refuse a topic's first rows if none is an event and the settings may be why."""
+        if not self.proven and not rows["reason"].has_nulls():
+            faults = Faults()
+            faults.add(as_batch(rows, (), {}).rejects)
+            if (bounded and at_end) or (faults.blame_settings and (bounded or len(rows) >= _ENOUGH_TO_JUDGE)):
+                raise faults.error(f"topic {self._topic} has no usable record")
+        self.proven = True
 
     def decode(self, records: list[Any], fields: Fields, *, placed: bool) -> pl.DataFrame:
         """Unless `placed`, rows get their place only if there is a reject among them."""

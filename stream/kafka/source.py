@@ -9,7 +9,6 @@ import polars as pl
 from ...config.stream import InputSettings
 from ...errors import InputError
 from ..batch import BATCH_EVENTS, Batch, empty_batch
-from ..events.normalise import Faults
 from .clients.contract import Offsets
 from .marks import Mark, marks_in
 from .packs import Unpacker, is_pack
@@ -17,7 +16,6 @@ from .reader import Reader
 from .rows import RowDecoder, as_batch
 from .topic import Topic
 
-_ENOUGH_TO_JUDGE = 100
 _PACKED_BYTES, _PACKS = 256 << 10, 256
 
 
@@ -33,7 +31,7 @@ class TopicSource:
         """`starts` are for partitions without a stored position. It takes `topic` over, and closes it."""
         self.topic, self._extra, self._empty = topic, extra, empty_batch(extra)
         self._told = marks_in(positions, topic.prefix)
-        self._proven, self._packed = bool(self._told), False
+        self._packed = False
         self._events_per_record = 1.0
         try:
             if any(mark.ahead for mark in self._told.values()):
@@ -41,6 +39,7 @@ class TopicSource:
                     f"the store has learned scattered parts of {topic.name}; go on with its pairs topic"
                 )
             self._decoder = RowDecoder(topic.name, settings, topic.settings, extra)
+            self._decoder.proven = bool(self._told)
             self._unpacker = Unpacker(topic, positions, extra)
             topic_id = topic.layout.topic_id if topic.layout else ""
             first = {partition: Mark(topic_id, offset) for partition, offset in (starts or {}).items()}
@@ -91,13 +90,7 @@ class TopicSource:
             rows, positions = self._unpacker.unpack(records, reader.fields)
             self._events_per_record = max(rows.height / len(records), 1)
             return as_batch(rows, self._extra, positions | self.reach(reader.next), sent_at)
-        if not self._proven and not rows["reason"].has_nulls():
-            faults = Faults()
-            faults.add(as_batch(rows, self._extra, {}).rejects)
-            at_end = bounded and not reader.remaining
-            if at_end or (faults.blame_settings and (bounded or len(records) >= _ENOUGH_TO_JUDGE)):
-                raise faults.error(f"topic {self.topic.name} has no usable record")
-        self._proven = True
+        self._decoder.judge(rows, bounded=bounded, at_end=not reader.remaining)
         return rows if placed else as_batch(rows, self._extra, self.reach(reader.next), sent_at)
 
     def _more(self, records: list[Any]) -> int:

@@ -35,7 +35,7 @@ class Fields(NamedTuple):
 
 class Outgoing(NamedTuple):
     value: bytes | None
-    key: bytes
+    key: bytes | None
     headers: list[tuple[str, bytes]]
     partition: int | None = None
     time: int | None = None

@@ -37,7 +37,9 @@ class _LastRefusal(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         for cause in record.args if isinstance(record.args, tuple) else ():
-            if isinstance(cause, Exception) and not isinstance(cause, errors.KafkaTimeoutError):
+            if isinstance(cause, errors.KafkaTimeoutError):
+                continue
+            if isinstance(cause, Exception) and not (self.cause and getattr(cause, "retriable", False)):
                 self.cause = f": {cause}"
 
 

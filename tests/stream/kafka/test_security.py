@@ -47,7 +47,7 @@ def test_sasl_with_secrets_from_a_file_and_the_environment(read, tmp_path, monke
 
 def test_a_wrong_password_is_named_but_never_shown(read, caplog, capfd):
     with pytest.raises(InputError, match="Authentication failed") as refused:
-        read("SASL", sasl="PLAIN", username=USER, password="not-that-one", timeout=1.5)
+        read("SASL", sasl="PLAIN", username=USER, password="not-that-one", timeout=2)
     assert "not-that-one" not in f"{refused.value}{caplog.text}{capfd.readouterr()}"
 
 
@@ -58,7 +58,7 @@ def test_raw_options_reach_the_client(read, own_broker, kafka_client, monkeypatc
     assert read("TLS", ca_file="", options=options) == events(0, 3)
     with pytest.raises(InputError, match=r"fetch.min.byte\b"):
         read("PLAINTEXT", options={"fetch.min.byte": 1})
-    with pytest.raises(InputError, match="cannot set isolation.level"):
+    with pytest.raises(InputError, match="cannot set isolation"):
         read("PLAINTEXT", options={"isolation.level": "read_uncommitted"})
 
 

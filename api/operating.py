@@ -1,0 +1,93 @@
+"""Replaying history, and running pairs consumers."""
+
+import time
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Unpack
+
+from ..config.layers import resolve
+from ..config.units import parse_duration
+from ..errors import InputError
+from ..pipeline.progress import Progress, or_silent
+from .learning import Options, Sources, layer_of, specs
+from .maintenance import Place
+
+if TYPE_CHECKING:
+    from ..pipeline.operating.replay import Replayed
+
+Moment = str | int | datetime
+"""ISO 8601 (UTC unless it says otherwise), epoch seconds or milliseconds, or a time ago such as `7d`."""
+
+
+def replay(
+    sources: Sources,
+    store: Place,
+    *,
+    since: Moment | None = None,
+    until: Moment | None = None,
+    offsets: Mapping[str, int] | Mapping[int, int] | None = None,
+    rate: float | None = None,
+    dry_run: bool = False,
+    restart: bool = False,
+    promote: bool = True,
+    progress: Progress | None = None,
+    **options: Unpack[Options],
+) -> "Replayed":
+    """Build a store beside `store`, then promote it. `offsets` go by partition or `TOPIC:PARTITION`."""
+    from ..pipeline.operating import replay as replaying
+    from ..stream.history import NEVER, Window
+
+    starts = {str(partition): offset for partition, offset in (offsets or {}).items()}
+    window = Window(_milliseconds(since, "beginning", 0), _milliseconds(until, "end", NEVER), starts)
+    if window.since >= window.until:
+        raise InputError(f"the replay would end ({until}) before it begins ({since or 'in 1970'})")
+    if rate is not None and not rate > 0:
+        raise InputError(f"the rate is events a second, above 0, not {rate}")
+    plan = replaying.plan_of(specs(sources), [str(since), str(until), starts], window)
+    layer, report = layer_of(options), or_silent(progress)
+    if dry_run:
+        return replaying.rehearse(plan, layer, report)
+    return replaying.replay(plan, Path(store), layer, report, rate=rate, restart=restart, promote=promote)
+
+
+def undo_replay(store: Place) -> None:
+    """Bring back the store that the last replay replaced."""
+    from ..pipeline.operating.replay import undo
+
+    undo(Path(store))
+
+
+def pairs(
+    source: str,
+    to: str,
+    *,
+    group: str | None = None,
+    to_end: bool = False,
+    progress: Progress | None = None,
+    **options: Unpack[Options],
+) -> int:
+    """Be one of the consumers that write `source` to the pairs topic `to`. Returns the records it read."""
+    from ..stream.kafka.forwarding import Forwarder
+
+    settings, report, done = resolve(layer_of(options)), or_silent(progress), 0
+    with closing(Forwarder(source, to, group, settings.input, settings.kafka)) as forwarder:
+        for count in forwarder.forward(to_end=to_end):
+            report("forwarding", done := done + count, None)
+    return done
+
+
+def _milliseconds(moment: Moment | None, word: str, default: int) -> int:
+    if moment is None or (text := str(moment).strip()).lower() == word:
+        return default
+    with suppress(ValueError):
+        if text.isdecimal() and 9 <= len(text) <= 13:
+            return int(text) * (1 if len(text) > 11 else 1000)
+        parsed = datetime.fromisoformat(text)
+        return round(parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp() * 1000)
+    with suppress(InputError):
+        return time.time_ns() // 10**6 - parse_duration(text)
+    raise InputError(
+        f"{text!r} is no time; write 2024-05-01T12:00, epoch seconds, 7d for a week ago, or {word}"
+    )

@@ -1,0 +1,1 @@
+"""Running against Kafka day by day: side topics, standby trainers, replay and promotion."""

@@ -1,0 +1,98 @@
+"""Being a store's trainer whenever no other process is: at once, on standby, and after a promotion."""
+
+import logging
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future
+from functools import partial
+from pathlib import Path
+
+from ...config.layers import Layer, resolve
+from ...embedstore import folder
+from ...errors import StoreError
+from ...stream.kafka.clients.contract import KafkaFailure
+from ..crew import Crew
+from ..intake import Rejections
+from ..interrupts import uninterrupted
+from ..server import Server
+from ..training import read_catalog
+from . import promotion
+from .shift import NOT_LEARNING, Shift
+
+LOOK_SECONDS = 0.1
+_log = logging.getLogger(__name__)
+
+
+class Duty:
+    """The shifts of one process. Between them it only serves, and waits for the store to be free."""
+
+    def __init__(
+        self, sources: Sequence[str], store: Path, layer: Layer, catalog: str | Path | None, *, standby: bool
+    ) -> None:
+        """Unless on `standby`, it refuses a store that has a trainer."""
+        self._store, self._catalog = store, catalog
+        self._begin = partial(Shift, sources, store, layer)
+        self._listed = read_catalog(catalog, resolve(layer)) if catalog else None
+        self._shift: Shift | None = None
+        while not self._shift:
+            try:
+                self._shift = self._begin(self._listed)
+            except folder.StoreBusyError as error:
+                if not standby:
+                    raise folder.StoreBusyError(f"{error}; to wait and take over, give --standby") from error
+                if (store / folder.MARKER).exists():  # else its trainer is making it just now
+                    _log.info("standing by: %s", error)
+                    break
+                time.sleep(LOOK_SECONDS)
+
+    def start(self, server: Server, crew: Crew) -> None:
+        self._server, self._crew = server, crew
+        if self._shift:
+            self._shift.start(server, crew, self._catalog)
+
+    def work(self) -> None:
+        """Until the crew stops."""
+        stop = self._crew.stop
+        while not stop.is_set():
+            if self._shift:
+                self._shift.work(stop)
+                if not stop.is_set():
+                    _log.info("letting go of %s for a promotion", self._store)
+                    shift, self._shift = self._shift, None
+                    with uninterrupted():
+                        shift.close()
+            elif not stop.wait(LOOK_SECONDS) and _is_free(self._store):
+                self._take_over()
+
+    def post(self, messages: list[bytes]) -> Future[Rejections]:
+        if not (shift := self._shift):
+            raise StoreError(NOT_LEARNING)
+        return shift.post(messages)
+
+    def close(self) -> None:
+        """Commits, and publishes that commit."""
+        shift, self._shift = self._shift, None
+        if shift:
+            shift.close()
+            shift.publisher.try_publishing()
+
+    def _take_over(self) -> None:
+        try:
+            self._shift = self._begin(self._listed)
+        except folder.StoreBusyError:
+            return
+        except KafkaFailure as error:  # answers do not depend on Kafka, so go on giving them
+            _log.warning("cannot take over yet: %s", error)
+            return
+        _log.info("took over as the trainer of %s", self._store)
+        self.start(self._server, self._crew)
+
+
+def _is_free(store: Path) -> bool:
+    if promotion.is_requested(store):
+        return False
+    try:
+        folder.lock(store).close()
+    except folder.StoreBusyError:
+        return False
+    return True

@@ -1,0 +1,154 @@
+"""Rebuilding a store from history, beside the live one."""
+
+import shutil
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from ...config.layers import Layer, merge, resolve
+from ...embedstore import folder
+from ...embedstore.reader import StoreReader
+from ...errors import InputError
+from ...indexer.generations import POINTER, Generations, Pointer
+from ...stream.batch import BATCH_EVENTS
+from ...stream.history import History, Window
+from ...stream.sources import is_topic
+from ..progress import Progress
+from ..publishing import Publisher
+from ..totals import POSITIONS, settings_for
+from ..writer import SCRATCH, Writer
+from . import promotion
+
+PLAN = "replay.json"
+
+
+class Plan(msgspec.Struct):
+    sources: list[str]
+    asked: list[object]
+    """The window as it was typed: `7d` must mean the same time when the replay is resumed."""
+    window: Window
+
+
+class Replayed(msgspec.Struct):
+    events: int
+    """That are in the new store or, after a dry run, would be."""
+    rejected: int
+    offsets: dict[str, tuple[int, int]]
+    """Where each `topic/partition` was taken up, and where it ended."""
+    store: Path | None
+    """Where the new store is; None after a dry run."""
+
+
+def rehearse(plan: Plan, layer: Layer, report: Progress) -> Replayed:
+    """Read it all, and write nothing."""
+    settings = resolve(layer)
+    events = rejected = 0
+    with tempfile.TemporaryDirectory(prefix="gyrec-") as scratch:
+        history = History(plan.sources, plan.window, settings.input, settings.kafka, Path(scratch))
+        for batch in history.batches({}):
+            events, rejected = events + len(batch.events), rejected + len(batch.rejects)
+            report("counting", events + rejected, events + rejected + batch.remaining)
+    return Replayed(events, rejected, history.spans, None)
+
+
+def replay(
+    plan: Plan,
+    store: Path,
+    layer: Layer,
+    report: Progress,
+    *,
+    rate: float | None,
+    restart: bool,
+    promote: bool,
+) -> Replayed:
+    successor = promotion.beside(store, "replay")
+    live = not folder.is_vacant(store)
+    # The live trainer has written the dead letters, and keeps the catalog.
+    own = {"dead_letters": "", "catalog": ""}
+    layer = merge(settings_for(store, {})[1] if live else {}, layer, {"kafka": own})
+    plan = _resumed(plan, successor, restart)
+    with Writer(successor, [], layer, follow=False) as writer:
+        writer.commit()
+        folder.write_atomically(successor / PLAN, msgspec.json.encode(plan))
+        if live:
+            promotion.share_erasures(store, successor)
+        settings = writer.settings
+        history = History(plan.sources, plan.window, settings.input, settings.kafka, successor / SCRATCH)
+        read, spans = _learn(history, writer, report, rate), dict(history.spans)
+        # Each pass reads what came during the last, until the live trainer can take the rest in its stride.
+        while spans and read > BATCH_EVENTS:
+            before, read = read, _learn(history, writer, report, rate)
+            if read >= before:
+                break
+        events, rejected = writer.learner.state.events, sum(writer.totals.rejected.values())
+    if not events:
+        raise InputError("no event lies in that window, so nothing was promoted")
+    report("publishing", 0, None)
+    _continue_numbering(store, successor)
+    Publisher(successor, resolve(layer).index).publish()
+    if promote:
+        report("promoting", 0, None)
+        promotion.promote(successor, store)
+        (store / PLAN).unlink()
+    spans = {name: (first, history.spans[name][1]) for name, (first, _) in spans.items()}
+    return Replayed(events, rejected, spans, store if promote else successor)
+
+
+def undo(store: Path) -> None:
+    """Exchange the store with the one that it replaced."""
+    folder.check_format(store)
+    if not (previous := promotion.beside(store, "previous")).exists():
+        raise InputError(f"there is no {previous} to go back to")
+    promotion.promote(previous, store)
+
+
+def plan_of(sources: Sequence[str], asked: list[object], window: Window) -> Plan:
+    places = [source if is_topic(source) else str(Path(source).expanduser().resolve()) for source in sources]
+    return Plan(places, asked, window)
+
+
+def _resumed(plan: Plan, successor: Path, restart: bool) -> Plan:
+    if folder.is_vacant(successor):
+        return plan
+    folder.check_format(successor)
+    with folder.lock(successor):
+        if (successor / PLAN).exists() and not restart:
+            begun = msgspec.json.decode((successor / PLAN).read_bytes(), type=Plan)
+            if (sorted(begun.sources), begun.asked) == (sorted(plan.sources), plan.asked):
+                return begun
+        if not restart and _has_learned(successor):
+            raise InputError(
+                f"{successor} holds another replay; repeat that command, or discard it with --restart"
+            )
+        shutil.rmtree(successor)
+    return plan
+
+
+def _has_learned(store: Path) -> bool:
+    with StoreReader(store) as reader:
+        return any(table.info.rows for table in reader.tables())
+
+
+def _learn(history: History, writer: Writer, report: Progress, rate: float | None) -> int:
+    """One pass, to where the sources end as it starts. Returns the number of records."""
+    started, done = time.monotonic(), 0
+    size = BATCH_EVENTS if rate is None else int(min(max(rate / 4, 1), BATCH_EVENTS))
+    for batch in history.batches(dict(writer.store.section(POSITIONS).items()), size):
+        done += len(batch.events) + len(batch.rejects)
+        if rate:
+            time.sleep(max(started + done / rate - time.monotonic(), 0))
+        writer.absorb(batch)
+        report("replaying", writer.totals.events_read, writer.totals.events_read + batch.remaining)
+    writer.commit()
+    return done
+
+
+def _continue_numbering(store: Path, successor: Path) -> None:
+    """So that clients do not see the generation start again from 1."""
+    ours, latest = Generations(successor, "recommend"), Generations(store, "recommend").pointer().latest
+    if latest > (pointer := ours.pointer()).latest:
+        ours.path.mkdir(parents=True, exist_ok=True)
+        folder.write_atomically(ours.path / POINTER, msgspec.json.encode(Pointer(pointer.current, latest)))

@@ -1,0 +1,90 @@
+"""One stretch of being a store's trainer. It ends when the process stops, or a rebuilt store is promoted."""
+
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future, wait
+from contextlib import ExitStack
+from pathlib import Path
+
+import polars as pl
+
+from ...config.layers import Layer, resolve
+from ...embedstore.records import Keys
+from ...errors import StoreError
+from ...indexer.catalog import update_catalog
+from ..amcad_schedule import keep_search_fresh
+from ..crew import Crew
+from ..intake import Intake, Rejections
+from ..publishing import Publisher
+from ..server import DRAIN_SECONDS, Server
+from ..writer import Writer
+from . import promotion
+
+NOT_LEARNING = "this process is not the store's trainer just now; none of these events was taken"
+
+
+class Shift:
+    def __init__(
+        self, sources: Sequence[str], store: Path, layer: Layer, listed: pl.DataFrame | None
+    ) -> None:
+        """Raises `StoreBusyError` if another process is the trainer."""
+        self._sources, self._store, self._layer = sources, store, layer
+        self._posts: set[Future[Rejections]] = set()
+        self._lock, self._open = threading.Lock(), True
+        self.publisher = Publisher(store, resolve(layer).index)
+        with ExitStack() as opened:
+            self.writer = opened.enter_context(Writer(store, sources, layer, follow=True))
+            self.writer.commit()  # so that there is a store to read
+            self.publisher.resume()
+            if listed is not None:
+                update_catalog(store, listed)
+            self._intake = Intake(self.writer)
+            self._opened = opened.pop_all()
+
+    def start(self, server: Server, crew: Crew, catalog: str | Path | None) -> None:
+        self._server, metrics, opened = server, server.metrics, self._opened
+        over, drained = threading.Event(), threading.Event()
+        self.writer.on_durable, self.writer.source.on_stored = self._on_durable, metrics.unserved.append
+        metrics.health.set_learning(True)
+        opened.callback(metrics.health.set_learning, False)
+        opened.callback(crew.start(lambda: self._intake.keep_learning(drained, server.refresh)).join)
+        opened.callback(drained.set)
+        opened.callback(self._answer_posts)
+        opened.callback(crew.start(lambda: self.publisher.keep_publishing(over)).join)
+        searching = crew.start(
+            lambda: keep_search_fresh(self.writer, self._sources, self._layer, catalog, over)
+        )
+        opened.callback(searching.join)
+        opened.callback(over.set)
+
+    def work(self, stop: threading.Event) -> None:
+        """Until `stop`, or until a promotion asks for the store."""
+        for _ in self.writer.consume():
+            self._server.lag = self.writer.remaining
+            self._server.metrics.health.beat(self.writer.remaining, self.writer.source.connected)
+            if stop.is_set() or promotion.is_requested(self._store):
+                return
+
+    def post(self, messages: list[bytes]) -> Future[Rejections]:
+        with self._lock:
+            if not self._open:
+                raise StoreError(NOT_LEARNING)
+            self._posts.add(outcome := self._intake.post(messages))
+        outcome.add_done_callback(self._posts.discard)
+        return outcome
+
+    def close(self) -> None:
+        """Commits, and lets go of the store."""
+        self._opened.close()
+
+    def _answer_posts(self) -> None:
+        with self._lock:
+            self._open = False
+        wait(self._posts.copy(), 3 * DRAIN_SECONDS)
+
+    def _on_durable(self, changed: Keys, seconds: float) -> None:
+        metrics = self._server.metrics
+        self.publisher.note(changed)
+        metrics.commit_seconds.observe(seconds)
+        for name, table in list(self.writer.store.tables.items()):
+            metrics.cache_lookups |= {(name, "hit"): table.hits, (name, "miss"): table.misses}

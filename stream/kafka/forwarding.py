@@ -1,0 +1,125 @@
+"""One consumer of the group that turns a topic of events into a pairs topic."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, suppress
+
+import polars as pl
+
+from ...config.stream import InputSettings, KafkaSettings
+from ...errors import InputError
+from .clients.contract import EARLIEST, LATEST, KafkaFailure, Offsets, Outgoing
+from .marks import Mark
+from .packs import EXTRA, Span, pack
+from .reader import Reader
+from .rows import RowDecoder
+from .topic import Topic
+
+_WAIT_SECONDS, _COMMIT_SECONDS = 0.1, 0.5
+_log = logging.getLogger(__name__)
+
+
+class Forwarder:
+    """It commits to the group only what the pairs topic holds, so a successor may repeat but never skips."""
+
+    def __init__(
+        self, url: str, to: str, group: str | None, settings: InputSettings, kafka: KafkaSettings
+    ) -> None:
+        with ExitStack() as opened:
+            self._source, self._target = (opened.enter_context(closing(Topic(u, kafka))) for u in (url, to))
+            if self._source.prefix == self._target.prefix:
+                raise InputError("the pairs topic must be another than the topic of events")
+            self._group = group or f"gyrec-pairs-{self._target.name}"
+            self._decoder = RowDecoder(self._source.name, settings, kafka, EXTRA)
+            self._producer = opened.enter_context(closing(self._target.client.producer()))
+            self._member = opened.enter_context(closing(self._source.client.member(self._group)))
+            self._reader: Reader | None = None
+            opened.callback(self._drop_reader)
+            self._opened = opened.pop_all()
+        self._topic_id = ""
+        self._sent: Offsets = {}
+        self._committed: Offsets = {}
+
+    def forward(self, *, to_end: bool) -> Iterator[int]:
+        """Yields the number of records in each turn. `to_end` stops once the group has passed today's end."""
+        goal = self._goal() if to_end else None
+        due = time.monotonic() + _COMMIT_SECONDS
+        while True:
+            reader = self._take_share()
+            yield self._send(reader, bounded=to_end) if reader else 0
+            if time.monotonic() >= due:
+                while not self._producer.delivered(_WAIT_SECONDS):
+                    self._member.partitions()  # back-pressure: it reads no more, but keeps its seat
+                    yield 0
+                self._commit()
+                if goal is not None and self._reached(goal):
+                    return
+                due = time.monotonic() + _COMMIT_SECONDS
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def _take_share(self) -> Reader | None:
+        share = self._member.partitions()
+        if self._reader and self._reader.only == share:
+            return self._reader
+        self._drop_reader()
+        if share and (layout := self._source.layout):
+            try:
+                stored = self._source.client.group_offsets(self._group)
+                self._reader = Reader(
+                    self._source, {p: Mark(layout.topic_id, o) for p, o in stored.items()}, share
+                )
+            except KafkaFailure as error:
+                _log.warning("%s", error)
+            else:
+                self._topic_id, self._decoder.proven = layout.topic_id, self._decoder.proven or bool(stored)
+                self._sent = {partition: stored.get(partition, 0) for partition in share}
+                self._committed = dict(self._sent)
+                _log.info("reading partitions %s of %s", sorted(share), self._source.name)
+                return self._reader
+        time.sleep(_WAIT_SECONDS)
+        return None
+
+    def _send(self, reader: Reader, *, bounded: bool) -> int:
+        parts = {}
+        if records := reader.fetch(_WAIT_SECONDS):
+            rows = self._decoder.decode(records, reader.fields, placed=True)
+            self._decoder.judge(rows, bounded=bounded, at_end=not reader.remaining)
+            parts = rows.partition_by("partition", as_dict=True)
+        if reader.topic_id != self._topic_id:
+            self._topic_id, self._sent = reader.topic_id, dict.fromkeys(self._sent, 0)
+        targets = len(self._target.layout.partitions) if self._target.layout else 1
+        for partition, end in reader.next.items():
+            if end != (first := self._sent[partition]):
+                span = Span(f"{self._source.prefix}{partition}", self._topic_id, min(first, end), end)
+                own = parts.get((partition,), pl.DataFrame(schema={"offset": pl.Int64}))
+                self._producer.send([Outgoing(m, None, [], partition % targets) for m in pack(span, own)])
+                self._sent[partition] = end
+        return len(records)
+
+    def _commit(self) -> None:
+        if self._sent != self._committed:
+            try:
+                self._member.commit(self._sent)
+                self._committed = dict(self._sent)
+            except KafkaFailure as error:  # in a rebalance, say; what is then written twice is learned once
+                _log.debug("%s", error)
+
+    def _goal(self) -> Offsets:
+        partitions = self._source.layout.partitions if self._source.layout else frozenset()
+        firsts, ends = (self._source.client.offsets_at(which, partitions) for which in (EARLIEST, LATEST))
+        return {partition: end for partition, end in ends.items() if end > firsts[partition]}
+
+    def _reached(self, goal: Offsets) -> bool:
+        if all(sent >= goal.get(partition, 0) for partition, sent in self._sent.items()):
+            with suppress(KafkaFailure):
+                stored = self._source.client.group_offsets(self._group)
+                return all(stored.get(partition, 0) >= end for partition, end in goal.items())
+        return False
+
+    def _drop_reader(self) -> None:
+        if self._reader:
+            self._reader.close()
+        self._reader, self._sent, self._committed = None, {}, {}
