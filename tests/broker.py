@@ -65,7 +65,7 @@ class Broker:
 
     def __init__(self, folder):
         self.folder, self._java = folder, [*JAVA, "-cp", f"{_jars()}/*"]
-        ports = _free_ports(len(LISTENERS))
+        ports = free_ports(len(LISTENERS))
         self.listeners = {name: f"127.0.0.1:{port}" for name, port in zip(LISTENERS, ports, strict=True)}
         self.address, self._config = self.listeners["PLAINTEXT"], folder / "server.properties"
         _write_certificates(folder)
@@ -150,7 +150,7 @@ def _run(command, cwd=None):
         raise RuntimeError(f"{command[0]} failed:\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
 
 
-def _free_ports(count):
+def free_ports(count):
     with ExitStack() as stack:
         servers = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
         return [server.getsockname()[1] for server in servers]

@@ -39,7 +39,6 @@ class Forwarder:
             self._opened = opened.pop_all()
         self._topic_id = ""
         self._sent: Offsets = {}
-        self._committed: Offsets = {}
 
     def forward(self, *, to_end: bool) -> Iterator[int]:
         """Yields the number of records in each turn. `to_end` stops once the group has passed today's end."""
@@ -52,7 +51,9 @@ class Forwarder:
                 while not self._producer.delivered(_WAIT_SECONDS):
                     self._member.partitions()  # back-pressure: it reads no more, but keeps its seat
                     yield 0
-                self._commit()
+                if moved := {p: offset for p, offset in self._sent.items() if offset}:
+                    # Also when they stand still, since the last commit may have failed
+                    self._member.commit(moved)
                 if goal is not None and self._reached(goal):
                     return
                 due = time.monotonic() + _COMMIT_SECONDS
@@ -76,7 +77,6 @@ class Forwarder:
             else:
                 self._topic_id, self._decoder.proven = layout.topic_id, self._decoder.proven or bool(stored)
                 self._sent = {partition: stored.get(partition, 0) for partition in share}
-                self._committed = dict(self._sent)
                 _log.info("reading partitions %s of %s", sorted(share), self._source.name)
                 return self._reader
         time.sleep(_WAIT_SECONDS)
@@ -99,14 +99,6 @@ class Forwarder:
                 self._sent[partition] = end
         return len(records)
 
-    def _commit(self) -> None:
-        if self._sent != self._committed:
-            try:
-                self._member.commit(self._sent)
-                self._committed = dict(self._sent)
-            except KafkaFailure as error:  # in a rebalance, say; what is then written twice is learned once
-                _log.debug("%s", error)
-
     def _goal(self) -> Offsets:
         partitions = self._source.layout.partitions if self._source.layout else frozenset()
         firsts, ends = (self._source.client.offsets_at(which, partitions) for which in (EARLIEST, LATEST))
@@ -122,4 +114,4 @@ class Forwarder:
     def _drop_reader(self) -> None:
         if self._reader:
             self._reader.close()
-        self._reader, self._sent, self._committed = None, {}, {}
+        self._reader, self._sent = None, {}

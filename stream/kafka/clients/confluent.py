@@ -21,6 +21,7 @@ _GONE = {_Error._AUTO_OFFSET_RESET, _Error.OFFSET_OUT_OF_RANGE, _Error._LOG_TRUN
 # The library retries these, and a deleted topic is told by its layout.
 _PASSING = {_Error._TRANSPORT, _Error._UNKNOWN_PARTITION, _Error._UNKNOWN_TOPIC}
 _PASSING |= {_Error.UNKNOWN_TOPIC_OR_PART, _Error.UNKNOWN_TOPIC_ID}
+_UNWELCOME = {_Error.GROUP_AUTHORIZATION_FAILED, _Error.INCONSISTENT_GROUP_PROTOCOL, _Error._FATAL}
 _quiet = logging.getLogger("confluent_kafka")
 _quiet.setLevel(logging.CRITICAL + 1)
 
@@ -177,13 +178,14 @@ class _Consumer:
 
 class _Member(_Consumer):
     def partitions(self) -> frozenset[int]:
-        self._consumer.poll(0)
+        if (message := self._consumer.poll(0)) and (error := message.error()) and error.code() in _UNWELCOME:
+            raise KafkaFailure(f"cannot join the consumer group: {error.str()}")
         self._consumer.pause(assigned := self._consumer.assignment())
         return frozenset(tp.partition for tp in assigned)
 
     def commit(self, offsets: Offsets) -> None:
         with self._client.explained():
-            self._consumer.commit(offsets=self._client.marks(offsets), asynchronous=False)
+            self._consumer.commit(offsets=self._client.marks(offsets), asynchronous=True)
 
 
 class _Producer:

@@ -76,7 +76,8 @@ class Member(Protocol):
     def partitions(self) -> frozenset[int]:
         """Its share. Asking keeps the seat."""
 
-    def commit(self, offsets: Offsets) -> None: ...
+    def commit(self, offsets: Offsets) -> None:
+        """In the background. In a rebalance it may come to nothing."""
 
     def close(self) -> None: ...
 

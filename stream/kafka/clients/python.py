@@ -3,7 +3,8 @@
 import difflib
 import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import chain
 from operator import attrgetter
 from typing import Any
@@ -169,16 +170,43 @@ class _Consumer:
         self._consumer.close(autocommit=False, timeout_ms=self._client.timeout_ms)
 
 
-class _Member(_Consumer):
+class _Member:
+    """It polls on a thread, without a break: the library joins all over again if a join ends between polls."""
+
+    def __init__(self, client: PythonClient, consumer: KafkaConsumer) -> None:
+        self._client, self._consumer, self._closing = client, consumer, False
+        self._share: frozenset[int] = frozenset()
+        self._offsets: Offsets = {}
+        self._thread = ThreadPoolExecutor(1, "gyrec-kafka-group")
+        self._polling = self._thread.submit(self._keep_polling)
+
     def partitions(self) -> frozenset[int]:
-        with suppress(KafkaFailure):
-            self._consumer.pause(*self._consumer.assignment())
-            self.fetch(0, 1)
-        return frozenset(tp.partition for tp in self._consumer.assignment())
+        if self._polling.done():
+            with self._client.explained():
+                self._polling.result()
+        return self._share
 
     def commit(self, offsets: Offsets) -> None:
-        with self._client.explained():
-            self._consumer.commit(self._client.marks(offsets), self._client.timeout_ms)
+        self._offsets = dict(offsets)
+
+    def close(self) -> None:
+        self._closing = True
+        self._thread.shutdown()
+        self._consumer.close(autocommit=False, timeout_ms=self._client.timeout_ms)
+
+    def _keep_polling(self) -> None:
+        consumer, committed = self._consumer, self._offsets
+        while not self._closing:
+            try:
+                consumer.pause(*consumer.assignment())
+                consumer.poll(100, 1)
+                self._share = frozenset(tp.partition for tp in consumer.assignment())
+                if (offsets := self._offsets) is not committed:
+                    committed, own = offsets, {p: at for p, at in offsets.items() if p in self._share}
+                    consumer.commit_async(self._client.marks(own))
+            except errors.KafkaError as error:
+                if not (error.retriable or isinstance(error, errors.CommitFailedError)):
+                    raise
 
 
 class _Producer:
