@@ -98,6 +98,13 @@ class Broker:
 
 @contextmanager
 def running_broker():
+    """Yields HOST:PORT."""
+    with running_cluster() as cluster:
+        yield cluster.address
+
+
+@contextmanager
+def running_cluster():
     """Yields something with an `address`. In a container it has no secure listeners, and cannot be killed."""
     if not (shutil.which("java") and (JARS.exists() or shutil.which("mvn"))) and shutil.which("docker"):
         from testcontainers.kafka import KafkaContainer
@@ -170,6 +177,6 @@ def _wait_until_ready(address, process, log):
 if __name__ == "__main__":
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, lambda *_: sys.exit())
-    with running_broker() as running:
-        print(f"bootstrap: {running.address}", flush=True)
+    with running_broker() as bootstrap:
+        print(f"bootstrap: {bootstrap}", flush=True)
         signal.pause()

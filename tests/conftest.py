@@ -13,9 +13,9 @@ settings.load_profile("gyrec")
 
 @pytest.fixture(scope="session")
 def cluster():
-    from tests.broker import running_broker
+    from tests.broker import running_cluster
 
-    with running_broker() as running:
+    with running_cluster() as running:
         yield running
 
 

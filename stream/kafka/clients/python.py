@@ -171,7 +171,7 @@ class _Consumer:
 
 
 class _Member:
-    """It polls on a thread, without a break: the library joins all over again if a join ends between polls."""
+    """It polls on a thread, with no break: the library joins again if a join ends between two polls."""
 
     def __init__(self, client: PythonClient, consumer: KafkaConsumer) -> None:
         self._client, self._consumer, self._closing = client, consumer, False
