@@ -32,15 +32,18 @@ class Intake:
         self._writer, self._decoder = writer, EventDecoder(writer.settings.input)
         self._posts: SimpleQueue[_Post] = SimpleQueue()
         self._waiting, self._lock = 0, threading.Lock()
+        self._failure = ""
 
     def post(self, messages: list[bytes]) -> Future[Rejections]:
         post = _Post(messages, sum(map(len, messages)), time.time_ns() // 10**6, Future())
         post.outcome.set_running_or_notify_cancel()  # a client that hangs up cancels nothing
         with self._lock:
+            if self._failure:
+                raise StoreError(self._failure)
             if self._waiting + post.size > MAX_WAITING_BYTES:
                 raise OverloadedError("events come faster than they are learned; none of these was taken")
             self._waiting += post.size
-        self._posts.put(post)
+            self._posts.put(post)
         return post.outcome
 
     def keep_learning(self, stop: threading.Event, on_durable: Callable[[], None]) -> None:
@@ -51,12 +54,19 @@ class Intake:
             try:
                 rejections = self._learn(group)
             except BaseException as error:
-                for post in group:
-                    post.outcome.set_exception(StoreError(f"the events were not stored: {error}"))
+                self._give_up(group, error)
                 raise
-            on_durable()
-            for post, rejected in zip(group, rejections, strict=True):
-                post.outcome.set_result(rejected)
+            try:
+                on_durable()
+            finally:
+                for post, rejected in zip(group, rejections, strict=True):
+                    post.outcome.set_result(rejected)
+
+    def _give_up(self, group: list[_Post], error: BaseException) -> None:
+        with self._lock:
+            self._failure = f"the events were not stored: {error}"
+        for post in group + [self._posts.get() for _ in range(self._posts.qsize())]:
+            post.outcome.set_exception(StoreError(self._failure))
 
     def _gather(self) -> list[_Post]:
         try:

@@ -38,18 +38,20 @@ def subspaces(service: Service) -> Picture:
     view = service.searcher.view
     index, nodes, kinds = view.search.index, [], []
     masks = {kind: view.stocks[target].open(Filter()) for target, kind in TARGETS.items()}
+    masks[QUERY] = index.generation["common"]  # a rare query may be personal
     for kind, name in enumerate(("query", "item", "ad")):
-        own = np.arange(*index.bounds[kind : kind + 2])
-        own = own if kind == QUERY else own[masks[kind]]
+        own = index.bounds[kind] + np.flatnonzero(masks[kind])
         nodes.append(own[np.argsort(-index.prior[own])[:SPACE_NODES]])
         kinds += [name] * len(nodes[-1])
     chosen = np.concatenate(nodes)
     placed = network.place(index.weights, index.encoding.take(chosen), RELATIONS.index("q2i"))
-    labels = {"kind": kinds, "text": index.texts.gather(chosen)}
+    names, queries = index.nodes.gather(chosen).str.slice(2).to_list(), len(nodes[QUERY])
+    titles = [None] * queries + service.searcher.titles(names[queries:])
+    labels = {"kind": kinds, "text": [title or name for title, name in zip(titles, names, strict=True)]}
     spaces = [
         {
             "curvature": float(curvature),
-            "attention": float(attention.mean()),
+            "attention": float(attention.sum()) / max(len(chosen), 1),
             # Not centred, as the origin of a curved space has a meaning.
             "points": pl.DataFrame(labels | dict(zip("xy", _flatten(coordinates), strict=True))).to_dicts(),
         }

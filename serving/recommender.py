@@ -68,7 +68,7 @@ class Recommender:
     @property
     def view(self) -> View:
         self.reader.erasures.refresh()  # an erasure holds from the very next request
-        if self._view and self._view.withdrawn != len(self.reader.erasures.hashes("items")):
+        if self._view and len(self._view.withdrawn) != len(self.reader.erasures.hashes("items")):
             with self._refreshing, suppress(StoreError):
                 self._load()
         if not self._view:
@@ -182,8 +182,10 @@ def _recommend(
         index.trend(top, np.flatnonzero(~personal), open_.mask, Barred.of(requests, rows, count))
     answers = _answers(index, top)
     if explain:
-        history = np.where(units < 0, -1, np.r_[recent[found], -1][units])
-        return answers._replace(why=explain_scores(index, Tastes(tastes, history, own is None), top))
+        latest = Tastes(
+            tastes, np.r_[recent[found], -1][units], ~np.isin(histories, view.withdrawn), own is None
+        )
+        return answers._replace(why=explain_scores(index, latest, top))
     return answers
 
 

@@ -10,13 +10,13 @@ REMEMBERED = 32
 
 class View:
     def __init__(self, index: ItemIndex, catalog: Catalog | None, withdrawn: Keys) -> None:
-        self.index, self.catalog, self.withdrawn = index, catalog, len(withdrawn)
+        self.index, self.catalog, self.withdrawn = index, catalog, withdrawn
         self._stock = Stock(index.keys, index.live, catalog, withdrawn)
         self._selections: dict[tuple[str, ...], Selection] = {}
         self.select(Filter())
 
     def shows(self, index: ItemIndex, catalog: Catalog | None, withdrawn: Keys) -> bool:
-        return (index, catalog, len(withdrawn)) == (self.index, self.catalog, self.withdrawn)
+        return (index, catalog, len(withdrawn)) == (self.index, self.catalog, len(self.withdrawn))
 
     def select(self, filter_: Filter) -> Selection:
         """Categories come again and again; lists of items do not."""

@@ -1,6 +1,6 @@
 """Recommend, similar and search, one request at a time or in batches."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 from fastapi import FastAPI, Query, Response
@@ -43,30 +43,15 @@ def add_answers(app: FastAPI, service: Service) -> None:
         )
         requests, ids, scores = (rows[name].to_list() for name in ("request", "item_id", "score"))
         why = rows["keys"].to_list() if options.explain else None
-        return generation, grouped(count, requests, ids, scores, why)
+        return generation, _grouped(count, requests, ids, scores, why, service.searcher.titles)
 
     def arranged(answers: Answers, count: int) -> Found:
-        columns = (column.tolist() for column in (answers.requests, answers.ids, answers.scores))
-        return answers.generation, grouped(count, *columns, why=answers.why)  # type: ignore[misc]
-
-    def grouped(
-        count: int, requests: list[int], ids: list[str], scores: list[float], why: list[list[Result]] | None
-    ) -> list[list[Result]]:
-        results: list[Result] = [{"item_id": i, "score": score} for i, score in zip(ids, scores, strict=True)]
-        named = results
-        if why:
-            items = [reason for reasons in why for reason in reasons if reason["kind"] == "item"]
-            gone = service.withdrawn([reason["key"] for reason in items])
-            for result, reasons in zip(results, why, strict=True):
-                result["why"] = [r for r in reasons if not (r["kind"] == "item" and r["key"] in gone)]
-            named, ids = results + items, ids + [reason["key"] for reason in items]
-        for entry, title in zip(named, service.recommender.titles(ids), strict=True):
-            if title:
-                entry["title"] = title
-        groups: list[list[Result]] = [[] for _ in range(count)]
-        for request, result in zip(requests, results, strict=True):
-            groups[request].append(result)
-        return groups
+        requests, ids, scores = (
+            column.tolist() for column in (answers.requests, answers.ids, answers.scores)
+        )
+        return answers.generation, _grouped(
+            count, requests, ids, scores, answers.why, service.recommender.titles
+        )
 
     @app.get("/v1/recommend", response_model=s.Answer, name="recommend")
     async def recommend_one(ask: Annotated[s.Recommend, Query()]) -> Response:
@@ -99,6 +84,29 @@ def add_answers(app: FastAPI, service: Service) -> None:
     @app.post("/v1/search", response_model=s.BatchAnswer)
     def search_many(ask: s.SearchMany) -> Response:
         return _many(search(ask.queries, ask.clicked, ask.target, ask))
+
+
+def _grouped(
+    count: int,
+    requests: list[int],
+    ids: list[str],
+    scores: list[float],
+    why: list[list[Any]] | None,
+    titles: Callable[[list[str]], list[str | None]],
+) -> list[list[Result]]:
+    named: list[Result] = [{"item_id": item, "score": score} for item, score in zip(ids, scores, strict=True)]
+    groups: list[list[Result]] = [[] for _ in range(count)]
+    for request, result in zip(requests, named, strict=True):
+        groups[request].append(result)
+    if why:
+        for result, reasons in zip(named, why, strict=True):
+            result["why"] = reasons
+        items = [reason for reasons in why for reason in reasons if reason["kind"] == "item"]
+        named, ids = named + items, ids + [reason["key"] for reason in items]
+    for entry, title in zip(named, titles(ids), strict=True):
+        if title:
+            entry["title"] = title
+    return groups
 
 
 def _is_quick(options: s.Options) -> bool:

@@ -33,7 +33,7 @@ def add_events(app: FastAPI, post: Post | None) -> None:
         messages = _split(await request.body())
         rejected = await asyncio.wrap_future(post(messages)) if messages else []
         receipt: dict[str, Any] = {
-            "accepted": len(messages) - len(rejected),
+            "accepted": len(messages) - len(dict(rejected)),
             "rejected": [{"index": index, "reason": reason} for index, reason in rejected],
         }
         if rejected and not receipt["accepted"]:

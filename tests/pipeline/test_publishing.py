@@ -1,0 +1,120 @@
+import numpy as np
+import polars as pl
+import pytest
+
+from gyrec.config.serving import IndexSettings
+from gyrec.errors import StoreError
+from gyrec.indexer.generations import KEPT, Generations, UnfitError
+from gyrec.indexer.item_builder import check
+from gyrec.indexer.item_facts import Basis, Facts
+from gyrec.pipeline.publishing import Publisher
+from gyrec.ranking.score import Blend
+from gyrec.serving.recommender import Recommender
+from tests.planting import DIM, click, open_writer, plant
+
+ITEMS = 300
+
+
+class Shop:
+    def __init__(self, writer):
+        self.writer, self.store = writer, writer.store.path
+        self.publisher, self.generations = (
+            Publisher(self.store, IndexSettings()),
+            Generations(self.store, "recommend"),
+        )
+        writer.on_durable = lambda changed, _: self.publisher.note(changed)
+        plant(writer, range(ITEMS))
+        click(writer, [("ann", "i1")])
+        self.publisher.publish()
+        self.recommender = Recommender(self.store)
+
+    def advance(self):
+        click(self.writer, [("bob", f"i{self.generations.pointer().latest}")])
+        return self.publisher.publish()
+
+    def served(self):
+        self.recommender.refresh()
+        return self.recommender.recommend(["ann"], 3).generation
+
+    def damage(self, number):
+        (self.generations.path / str(number) / "prior").write_bytes(b"short")
+
+
+@pytest.fixture
+def shop(tmp_path):
+    with open_writer(tmp_path / "store") as writer:
+        yield (shop := Shop(writer))
+        shop.recommender.close()
+
+
+def test_nothing_is_published_while_nothing_changes(shop):
+    assert shop.publisher.publish() is None
+    assert Publisher(shop.store, IndexSettings()).publish() is None
+    assert shop.publisher.publish(always=True).number == 2
+
+
+def test_old_generations_are_pruned_under_a_reader_that_goes_on(shop):
+    before = shop.recommender.recommend(["ann"], 5).ids.tolist()
+    for _ in range(KEPT + 1):
+        shop.advance()
+    assert shop.generations.numbers() == [3, 4, 5]
+    assert shop.recommender.recommend(["ann"], 5).ids.tolist() == before
+    assert shop.served() == 5
+
+
+def test_a_rollback_stays_until_it_is_released(shop):
+    shop.advance()
+    shop.generations.rollback()
+    for _ in range(KEPT + 1):
+        shop.advance()
+        assert shop.served() == 1
+    shop.generations.release()
+    assert shop.served() == KEPT + 3
+
+
+@pytest.mark.parametrize(("value", "cause"), [(np.nan, "not finite"), (1, "collapsed")])
+def test_a_broken_generation_is_held_back_until_the_model_mends(shop, value, cause):
+    plant(shop.writer, range(ITEMS), vectors=np.full((ITEMS, DIM), value))
+    with pytest.raises(UnfitError, match=cause):
+        shop.publisher.publish()
+    assert cause in shop.generations.pointer().held_back
+    assert shop.served() == 1
+    assert shop.publisher.publish() is None
+    plant(shop.writer, range(ITEMS))
+    shop.publisher.publish()
+    assert (shop.served(), shop.generations.pointer().held_back) == (2, None)
+
+
+def test_only_a_fall_to_below_trending_is_held_back():
+    def facts(lift):
+        return Facts(Basis(DIM, Blend(), 0, 0, 0, lift), [], 0, 1)
+
+    check(facts(1.2), facts(5))
+    check(facts(0.6), facts(0.7))
+    with pytest.raises(UnfitError, match=r"0\.50 times that of trending"):
+        check(facts(0.5), facts(2))
+
+
+def test_a_damaged_generation_stops_neither_serving_nor_a_withdrawal(shop):
+    [best] = shop.recommender.recommend(["ann"], 1).ids
+    shop.damage(shop.advance().number)
+    with pytest.raises(StoreError, match="damaged"):
+        shop.recommender.refresh()
+    shop.writer.store.erasures.add("items", pl.Series([best]))
+    answers = shop.recommender.recommend(["ann"], ITEMS)
+    assert (answers.generation, len(answers.ids)) == (1, ITEMS - 2)
+    assert best not in answers.ids
+
+
+def test_a_restart_replaces_a_damaged_generation(shop):
+    shop.damage(shop.advance().number)
+    Publisher(shop.store, IndexSettings()).resume()
+    assert shop.served() == 3
+
+
+def test_withdrawing_every_item_leaves_empty_answers(shop):
+    shop.writer.store.erasures.add("items", pl.Series([f"i{n}" for n in range(ITEMS)]))
+    assert not len(shop.recommender.recommend(["ann", "stranger"], 5).ids)
+    shop.advance()
+    assert shop.served() == 2
+    assert not len(shop.recommender.recommend(["ann", "stranger"], 5).ids)

@@ -1,0 +1,91 @@
+import os
+import re
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import httpx
+
+from gyrec import api
+from tests.running import eventually, refusal, serving
+
+CLOSE = {"Connection": "close"}  # each request may then reach another worker
+
+
+def workers_of(process):
+    children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+    return {int(pid) for pid in children if b"spawn_main" in Path(f"/proc/{pid}/cmdline").read_bytes()}
+
+
+def is_listening(client):
+    try:
+        return bool(client.get("/healthz", headers=CLOSE))
+    except httpx.TransportError as error:
+        return not isinstance(error, httpx.ConnectError)
+
+
+def counted(client):
+    text = client.get("/metrics", headers=CLOSE).text
+    return float(re.search(r'request_seconds_count{route="/v1/recommend",status="200"} (\S+)', text)[1])
+
+
+def test_workers_swap_generations_with_no_failed_request_and_count_as_one(store):
+    done, generations = threading.Event(), []
+
+    def keep_asking(client):
+        while not done.is_set():
+            answer = client.get("/v1/recommend?user=shopper-1", headers=CLOSE).raise_for_status().json()
+            assert len(answer["items"]) == 10
+            generations.append(answer["generation"])
+
+    with serving("serve", "--store", store, "--workers", 2) as (process, client):
+        with ThreadPoolExecutor(4) as threads:
+            asking = [threads.submit(keep_asking, client) for _ in range(4)]
+            try:
+                for number in range(2, 8):
+                    api.publish(store)
+                    eventually(lambda number=number: number in generations)
+            finally:
+                done.set()
+        for each in asking:
+            each.result()
+        assert {counted(client) for _ in range(10)} == {len(generations)}
+        assert client.post("/v1/events", json=[]).status_code == 405
+
+        first, _ = before = workers_of(process)
+        os.kill(first, signal.SIGKILL)
+        assert "starting another" in process.stderr.readline()
+        eventually(lambda: workers_of(process) - before)
+        assert counted(client) == len(generations)
+        process.send_signal(signal.SIGTERM)
+        assert process.wait() == 0
+        assert "Traceback" not in process.stderr.read()
+        assert not is_listening(client)
+
+
+def test_no_worker_outlives_a_killed_server(trained, tmp_path):
+    env = os.environ | {"TMPDIR": str(tmp_path)}
+    with serving("serve", "--store", trained, "--workers", 2, env=env) as (process, client):
+        process.kill()
+        eventually(lambda: not is_listening(client))
+
+
+def test_a_store_with_only_a_search_index_is_ready_and_is_not_written_to(trained):
+    def files():
+        return {path: path.stat().st_mtime_ns for path in store.rglob("*")}
+
+    store = trained.with_name("search-only")
+    before = files()
+    with serving("serve", "--store", store) as (process, client):
+        assert client.get("/readyz").status_code == 200
+        assert "tent" in client.get("/v1/search?q=tent").json()["items"][0]["title"]
+        assert client.get("/v1/recommend").status_code == 503
+        assert "in use" in refusal("serve", "--store", store, "--port", client.base_url.port)
+        process.send_signal(signal.SIGTERM)
+        assert process.wait() == 0
+    assert files() == before
+
+
+def test_workers_that_cannot_start_say_why_once(tmp_path):
+    assert "no store" in refusal("serve", "--store", tmp_path / "none", "--workers", 2, "--port", 0)
