@@ -1,9 +1,10 @@
 """From a topic to pairs
 
-A million generated events (Zipf, 50,000 users, 20,000 items) as JSON in four partitions of a local broker, keyed
-by user. Each job decodes them, keeps each user's last 64 distinct items in RocksDB, pairs each event with its
-user and with the user's last item, and commits. Median of three rounds, from connecting to closing. Quix Streams
-reads a topic of the first tenth, timed from its first event, in the Python named by QUIX_PYTHON or in this one.
+A million generated events (Zipf, 50,000 users, 20,000 items) as JSON in four partitions of a local broker,
+keyed by user. Each job decodes them, keeps each user's last 64 distinct items in RocksDB, pairs each event
+with its user and with the user's last item, and commits. Median of three rounds, from connecting to closing.
+Quix Streams reads a topic of the first tenth, timed from its first event, in the Python named by QUIX_PYTHON
+or in this one.
 """
 
 import os

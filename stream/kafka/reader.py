@@ -45,12 +45,13 @@ class Reader:
                 records += more
                 wanted = step(records) if step else BATCH_EVENTS - len(records)
                 more = self._consumer.fetch(0, wanted) if wanted else []
+            positions = {partition: self._consumer.position(partition) for partition in self.next}
         except OffsetGoneError:
             self._layout = None  # `next` has not moved, so these records will come again
             self._reassign()
             return []
         for partition, offset in self.next.items():
-            self.next[partition] = max(offset, self._consumer.position(partition) or 0)
+            self.next[partition] = max(offset, positions[partition] or 0)
             self.ends[partition] = max(self.ends[partition], self._consumer.end(partition))
         return records
 
