@@ -12,7 +12,7 @@ import argparse
 import json
 import tempfile
 import time
-from contextlib import nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 
 import polars as pl
@@ -54,12 +54,24 @@ def load(data, work, **size):
 
 
 def train(path, events, catalog, changes):
+    loans = []  # under `gyrec run`, the stream waits while the store is on loan
+
+    @contextmanager
+    def borrow():
+        start = time.perf_counter()
+        yield store
+        loans.append(time.perf_counter() - start)
+
     with tempfile.TemporaryDirectory() as folder:
         events.write_parquet(log := Path(folder, "events.parquet"))
         start = time.perf_counter()
         with Store(path, StoreSettings()) as store:
-            state = update_search(lambda: nullcontext(store), [str(log)], {"amcad": changes}, catalog)
-        return {"seconds": time.perf_counter() - start, "steps": state.progress.steps}
+            state = update_search(borrow, [str(log)], {"amcad": changes}, catalog)
+        return {
+            "seconds": time.perf_counter() - start,
+            "steps": state.progress.steps,
+            "longest_loan": max(loans),
+        }
 
 
 def score(path, events, catalog, served):

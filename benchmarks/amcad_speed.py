@@ -1,6 +1,6 @@
 """Training speed on the generated marketplace, on one thread.
 
-python benchmarks/amcad_speed.py steps            beside geoopt and the Euclidean form, on the same batches
+python benchmarks/amcad_speed.py steps [DIM]      beside geoopt and the Euclidean form, on the same batches
 python benchmarks/amcad_speed.py scale SESSIONS   one size of graph: building it, and steps on it
 """
 
@@ -48,19 +48,19 @@ def model_for(sampler, settings, kind=Model):
     return kind(initial_parameters(len(sampler.graph.features.names), settings), settings)
 
 
-def steps():
+def steps(dim=SETTINGS.dim):
     from amcad_geoopt import PlainModel
 
-    sampler = sampler_of(*marketplace())
+    sampler, mixed = sampler_of(*marketplace()), AmcadSettings(dim=dim)
     models = {
-        "mixed": model_for(sampler, SETTINGS),
-        "euclidean": model_for(sampler, AmcadSettings(spaces="EE")),
+        "mixed": model_for(sampler, mixed),
+        "euclidean": model_for(sampler, AmcadSettings(spaces="EE", dim=dim)),
     }
     for name in ("node_curvature", "edge_curvature"):  # a ball and a sphere, as training tends to find
         models["mixed"].parameters.weights[name].reshape(-1)[:] = np.resize(
             [-1, 1], models["mixed"].weights[name].numel()
         )
-    models["geoopt"] = PlainModel(models["mixed"].parameters, SETTINGS)
+    models["geoopt"] = PlainModel(models["mixed"].parameters, mixed)
     figures = milliseconds({name: model.step for name, model in models.items()}, sampler, 30)
     return figures | {
         "times_faster_than_geoopt": figures["geoopt_ms"] / figures["mixed_ms"],
