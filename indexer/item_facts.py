@@ -10,8 +10,6 @@ MEASURED_K = 20
 class Segment(msgspec.Struct):
     name: str
     rows: int
-    base: bool
-    """Written by a full build."""
 
 
 class Basis(msgspec.Struct):
@@ -44,10 +42,16 @@ class Facts(msgspec.Struct):
     """The earlier basis whose blend, time and tuning this generation has kept."""
     tunings: list[Tuning] = []
     """For search by cosine alone, and with the prior. None where search is exact."""
+    fresh: tuple[float, float] = (0, 0)
+    """`scanned` and `recall` as they were at the last full build."""
 
     @property
     def scoring(self) -> Basis:
         return self.rescored or self.basis
+
+    @property
+    def scanned(self) -> float:
+        return self.items * sum(tuning.reach for tuning in self.tunings)
 
     @property
     def recall(self) -> float:

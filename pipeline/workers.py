@@ -12,6 +12,8 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
+from threadpoolctl import threadpool_limits
+
 from ..config.serving import HttpSettings
 from ..errors import GyrecError
 from ..serving.http.access import Access, url_of
@@ -59,9 +61,11 @@ def serve(
 def _answer(
     store: Path, listener: socket.socket, access: Access, crew: Crew, ready: Callable[[], None]
 ) -> None:
-    with closing(Server(store, listener, access, crew)):
+    # Workers are the way to more cores; threads that spin between small products only steal time.
+    with threadpool_limits(1), closing(Server(store, listener, access, crew)):
         ready()
-        crew.stop.wait()
+        while not crew.stop.wait(0.1):  # polars' handler for Ctrl-C would restart a wait with no end
+            pass
     crew.raise_failure()
 
 

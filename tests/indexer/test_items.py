@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gyrec.config.serving import IndexSettings
-from gyrec.indexer import item_builder
+from gyrec.indexer import item_plan
 from gyrec.indexer.catalog import update_catalog
 from gyrec.indexer.item_facts import Facts
 from gyrec.pipeline.publishing import Publisher
@@ -24,7 +24,7 @@ PROBES = [f"i{n}" for n in range(1000, 1040)]
 @pytest.fixture(scope="module", autouse=True)
 def several_segments():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(item_builder, "SEGMENT_ROWS", 10_000)
+        patch.setattr(item_plan, "SEGMENT_ROWS", 10_000)
         yield
 
 
@@ -158,20 +158,24 @@ def test_unchanged_items_fade_as_event_time_passes(following):
     before = recommender.view.index.prior[:ITEMS].mean()
     for hour in range(1, 7):
         click(writer, [(f"u{n}", "i1") for n in range(100)], NOW + hour * 3_600_000)
-    assert not publisher.publish().facts(Facts).segments[-1].base
+    assert publisher.publish().facts(Facts).segments[-1].rows < 1000
     recommender.refresh()
     assert recommender.view.index.prior[:ITEMS].mean() < before - 0.3
     assert recall(recommender, Oracle(recommender), "i1000", 20, Filter(), True) >= 0.9
 
 
-def test_changing_most_items_leaves_no_pile_of_replaced_rows(following):
+def test_changing_every_item_in_time_needs_no_full_build_and_leaves_no_pile(following):
     writer, publisher, recommender = following
-    for step in range(6):
-        plant(writer, np.random.default_rng(step).choice(ITEMS, 12_000, replace=False), seed=step)
+    for step in range(20):
+        before = {segment.name for segment in recommender.view.index.facts.segments}
+        plant(writer, np.random.default_rng(step).choice(ITEMS, 4000, replace=False), seed=step)
         publisher.publish()
         recommender.refresh()
         assert recommender.view.index.live.sum() == ITEMS
+        segments = recommender.view.index.facts.segments
+        assert sum(segment.rows for segment in segments if segment.name not in before) < ITEMS / 2
         assert len(recommender.view.index.live) < 2 * ITEMS
+        assert len(segments) < 12
     oracle = Oracle(recommender)
     assert np.mean([recall(recommender, oracle, item, 20, Filter(), True) for item in PROBES]) >= 0.95
 

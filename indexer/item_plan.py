@@ -1,0 +1,52 @@
+"""What a new generation keeps of the last one. It rewrites little at a time, so no new item waits long."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..embedstore.records import Keys
+from .generation import Generation
+from .item_facts import Facts, Segment
+
+SEGMENT_BYTES, SEGMENT_ROWS = 2**27, 400_000
+MAX_CHANGED_SHARE, LEAST_LIVE_SHARE = 0.5, 0.6
+MAX_SLOWDOWN, RECALL_SLACK = 4, 0.03
+
+
+class Plan(NamedTuple):
+    kept: list[tuple[Segment, slice]]
+    """Each with its rows in the earlier generation."""
+    keys: Keys
+    """Sorted, of the items to write."""
+
+
+def segment_rows(dim: int) -> int:
+    return min(SEGMENT_BYTES // (4 * dim), SEGMENT_ROWS)
+
+
+def plan_update(earlier: Generation, facts: Facts, changed: Keys) -> Plan | None:
+    """None where a full build is needed, or is no dearer."""
+    before = earlier.facts(Facts)
+    if not before.tunings or before.basis.removed != facts.basis.removed or _is_worn(before):
+        return None
+    if len(changed) > MAX_CHANGED_SHARE * facts.items:
+        return None
+    ends = np.cumsum([segment.rows for segment in before.segments]).tolist()
+    spans = [(s, slice(end - s.rows, end)) for s, end in zip(before.segments, ends, strict=True)]
+    living = {segment.name: np.count_nonzero(earlier["live"][span]) for segment, span in spans}
+    kept, room = [], max(segment_rows(facts.basis.dim), 2 * len(changed))
+    # Merging segments of like size keeps them few, and rewrites an item only now and then.
+    for segment, span in sorted(spans, key=lambda each: living[each[0].name]):
+        live = living[segment.name]
+        alike, hollow = live <= 2 * len(changed), live < LEAST_LIVE_SHARE * segment.rows
+        if (alike and len(changed) + live <= room) or (hollow and len(changed) <= room):
+            changed = np.union1d(changed, earlier[f"{segment.name}.keys"][earlier["live"][span]])
+        else:
+            kept.append((segment, span))
+    return Plan(sorted(kept, key=lambda each: each[1].start), changed)
+
+
+def _is_worn(facts: Facts) -> bool:
+    """The items have outgrown or left the cells' centres, or the priors inside old codes have gone stale."""
+    scanned, recall = facts.fresh
+    return facts.scanned > MAX_SLOWDOWN * scanned or facts.recall < recall - RECALL_SLACK
