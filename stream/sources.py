@@ -88,6 +88,8 @@ class _Sources:
         return replace(batch, remaining=batch.remaining + lag, connected=self._connected())
 
     def _followed(self) -> Iterator[Batch]:
+        from .kafka.source import check_distinct
+
         yielded_at = look_at = time.monotonic()
         busy = False
         while True:
@@ -99,6 +101,7 @@ class _Sources:
             busy = False
             for topic in self.topics.values():
                 if polled := topic.poll(wait):
+                    check_distinct(self.topics.values())
                     yield polled
                     busy, yielded_at = True, time.monotonic()
             if not self.topics:

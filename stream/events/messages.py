@@ -116,7 +116,8 @@ def _shape(
     own = [key for key in keys if key in tops or key.partition(".")[0] not in tops]
     own += needed.difference(own, (key for key in needed if key.partition(".")[0] in parents))
     fields: list[Any] = []
-    blanks, attributes = {}, {}
+    blanks: dict[str, Any] = {}
+    attributes = {}
     for number, key in enumerate(own):
         field = f"field{number}"
         if key in needed:

@@ -14,7 +14,7 @@ from ...errors import InputError
 from ..batch import BATCH_EVENTS, Batch, empty_batch
 from .reader import STALL_TIMEOUTS
 from .rows import as_batch
-from .source import TopicSource
+from .source import TopicSource, check_distinct
 
 NEVER = 2**63 - 1
 HELD_ROWS = 1_000_000
@@ -91,6 +91,7 @@ def merged(
     moved_at, stalled = time.monotonic(), False
 
     def counted(batch: Batch) -> Batch:
+        check_distinct(sources)
         held = sum(len(lane.times) for lane in lanes)
         return replace(batch, remaining=held + sum(source.remaining for source in sources))
 
@@ -101,6 +102,8 @@ def merged(
                 polled = _fill(source, own, share, bounded)
                 if topic_ids != [source.reader.topic_id for source in sources]:
                     raise InputError(f"topic {source.topic.name} was made again while it was being read")
+                if polled and until != NEVER:
+                    raise InputError(f"{source.topic.name} holds pairs, which cannot be read up to a time")
                 if source.reader.next != before:
                     moved_at = time.monotonic()
                 stalled |= time.monotonic() - moved_at > STALL_TIMEOUTS * source.topic.settings.timeout
@@ -112,7 +115,7 @@ def merged(
                     yield counted(polled or empty)
             continue
         frames = _earliest(lanes, size)
-        positions = {}
+        positions: dict[str, bytes] = {}
         for lane in lanes:
             positions |= lane.source.reach({lane.partition: lane.offset})
         if not frames:

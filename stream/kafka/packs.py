@@ -4,6 +4,7 @@ A trainer keeps the ranges that it has learned with its positions. So whatever a
 consumer that lost its seat writes twice, and in whatever order, is learned once.
 """
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
@@ -23,6 +24,7 @@ _MAGIC, _VERSION = b"\xffgyrec", b"1"
 _REJECT = {"reason": pl.String(), "origin": pl.String(), "value": pl.Binary(), "sent_at": pl.Int64()}
 _SCHEMA = pl.Schema({**EVENT_SCHEMA, "offset": pl.Int64(), **dict.fromkeys(EXTRA, pl.String()), **_REJECT})
 _Offset = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+_log = logging.getLogger(__name__)
 
 
 class Span(msgspec.Struct):
@@ -72,6 +74,11 @@ class Unpacker:
                 frames.append(pl.DataFrame([reject], _REJECT, orient="row"))
                 continue
             mark = self._mark(span)
+            if 0 < (reached := max([mark.offset, *(end for _, end in mark.ahead)])) < span.first:
+                where = "/".join(span.key.split(":")[2:])
+                _log.warning(
+                    "the pairs topic has not brought offsets %d to %d of %s", reached, span.first - 1, where
+                )
             for first, end in ((0, mark.offset), *mark.ahead):
                 if first < span.end and span.first < end:
                     rows = rows.filter(~pl.col("offset").is_between(first, end, "left"))

@@ -1,6 +1,7 @@
 """Every partition of a topic as batches, from the stored offsets."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from itertools import combinations
 from typing import Any
 
 import msgspec
@@ -33,6 +34,8 @@ class TopicSource:
         self._told = marks_in(positions, topic.prefix)
         self._packed = False
         self._events_per_record = 1.0
+        self.origins = {topic.prefix}
+        """The topics whose events it brings: itself and, if it holds pairs, those that they came from."""
         try:
             if any(mark.ahead for mark in self._told.values()):
                 raise InputError(
@@ -88,6 +91,7 @@ class TopicSource:
             self._packed = "value" in rows and any(map(is_pack, rows["value"].drop_nulls()))
         if self._packed:
             rows, positions = self._unpacker.unpack(records, reader.fields)
+            self.origins |= {key.rstrip("0123456789") for key in positions}
             self._events_per_record = max(rows.height / len(records), 1)
             return as_batch(rows, self._extra, positions | self.reach(reader.next), sent_at)
         self._decoder.judge(rows, bounded=bounded, at_end=not reader.remaining)
@@ -102,3 +106,11 @@ class TopicSource:
         return int(
             len(records) < _PACKS and sum(len(value(record) or b"") for record in records) < _PACKED_BYTES
         )
+
+
+def check_distinct(sources: Collection[TopicSource]) -> None:
+    for one, other in combinations(sources, 2):
+        if one.origins & other.origins:
+            raise InputError(
+                f"{one.topic.name} and {other.topic.name} hold the same events; give one of them"
+            )

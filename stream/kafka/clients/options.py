@@ -29,12 +29,12 @@ def raw_options(settings: KafkaSettings, separator: str) -> dict[str, Any]:
 
 def security(settings: KafkaSettings, names: tuple[str, ...]) -> dict[str, str]:
     """`names` are the library's, for the protocol, mechanism, user, password, and TLS files and password."""
-    files = [str(Path(f).expanduser()) if f else "" for f in (settings.ca_file, settings.cert_file)]
-    files.append(str(Path(settings.key_file).expanduser()) if settings.key_file else files[1])
+    paths = settings.ca_file, settings.cert_file, settings.key_file or settings.cert_file
+    authority, certificate, key = (path and str(Path(path).expanduser()) for path in paths)
     key_password = reveal(settings.key_password)
-    _check_files(*files, key_password)
+    _check_files(authority, certificate, key, key_password)
     login = settings.sasl, reveal(settings.username), reveal(settings.password)
-    values = settings.protocol, *login, *files, key_password
+    values = settings.protocol, *login, authority, certificate, key, key_password
     return {name: value for name, value in zip(names, values, strict=True) if value}
 
 

@@ -67,6 +67,10 @@ def test_a_trainer_moves_between_a_topic_and_its_pairs_and_keeps_erasures(make_t
     assert [record.value for record in dead.records()] == [b"poison"]
     topic.produce(messages(140, 147))
     assert api.train(topic.url, store).events_read == 149
+    with pytest.raises(InputError, match="hold the same events"):
+        Reader().read(topic.url, pairs.url)
+    with pytest.raises(InputError, match="up to a time"):
+        api.replay(pairs.url, store, until="1d", dry_run=True)
 
 
 def test_a_pairs_topic_that_does_not_take_batches_holds_the_consumer_back_in_its_group(
