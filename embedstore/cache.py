@@ -49,12 +49,6 @@ class RowCache:
         _insert(self._index, self.keys, slots)
         return slots
 
-    def copy(self, slots: Slots) -> Rows:
-        fields = np.empty(len(slots), self.dtype)
-        for name, column in self.columns.items():
-            fields[name] = column[slots]
-        return Rows(self.keys[slots], self.names[slots], fields)
-
     def occupied(self) -> Slots:
         return np.flatnonzero(self.step[: len(self.names)])
 

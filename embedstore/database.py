@@ -59,9 +59,11 @@ class Primary(Database):
     """The writer's handle."""
 
     def __init__(self, store: Path, memory: int, *, create: bool) -> None:
-        options = _options(memory)
+        self._options = options = _options(memory)
+        self._draft = store / DATABASE / "commit.draft"
         options.create_if_missing(create)
         with explained(store):
+            self._draft.unlink(missing_ok=True)
             super().__init__(store, rocksdict.Rdict(str(store / DATABASE), options, {"default": options}))
 
     def write(self, changes: Iterable[Change]) -> None:
@@ -76,6 +78,25 @@ class Primary(Database):
         with explained(self.store):
             self._rocks.write(batch)
             self._rocks.flush_wal(sync=True)
+
+    def ingest(self, changes: Iterable[Change]) -> None:
+        """As `write`, for changes in key order. For many it takes a fifth of the time, and frees the GIL."""
+        self.flush()  # or ingesting would, with the GIL held
+        moving = rocksdict.IngestExternalFileOptions()
+        moving.set_move_files(True)
+        try:
+            with explained(self.store):
+                file = rocksdict.SstFileWriter(self._options)
+                file.open(str(self._draft))
+                for key, value in changes:
+                    if value is None:
+                        del file[key]
+                    else:
+                        file[key] = value
+                file.finish()
+                self._rocks.ingest_external_file([str(self._draft)], moving)
+        finally:
+            self._draft.unlink(missing_ok=True)
 
     def flush(self) -> None:
         with explained(self.store):
@@ -149,8 +170,9 @@ def _options(memory: int) -> rocksdict.Options:
     options = rocksdict.Options(raw_mode=True)  # any other mode unpickles
     options.create_if_missing(False)
     options.set_block_based_table_factory(blocks)
-    options.set_compression_type(rocksdict.DBCompressionType.lz4())
-    options.set_write_buffer_size(min(max(memory // 12, 4 * MB), 64 * MB))
+    options.set_compression_type(rocksdict.DBCompressionType.none())  # vectors do not compress
+    options.set_level_zero_file_num_compaction_trigger(8)
+    options.set_write_buffer_size(min(max(memory // 32, 4 * MB), 32 * MB))
     options.set_max_write_buffer_number(2)
     options.set_max_open_files(-1)  # a reader keeps its files while the writer compacts them away
     options.set_wal_recovery_mode(rocksdict.DBRecoveryMode.tolerate_corrupted_tail_records())

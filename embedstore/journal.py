@@ -1,48 +1,66 @@
 """Commits written behind the trainer, one at a time and in order."""
 
-from collections.abc import Callable, Iterable
+from bisect import bisect
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import chain
+from operator import itemgetter
 
 from .database import COMMITS, Change, Primary
+from .records import Changed
+from .worker import Worker
+
+INGESTED_ROWS = 10_000
+"""A smaller commit goes through RocksDB's log, and a larger one becomes a file of its own."""
 
 
 class Journal:
     def __init__(self, database: Primary) -> None:
-        self.database = database
-        self.step = 1
-        """Rows that were asked for during this step stay in their slots."""
+        self.database, self.worker = database, Worker()
         self.durable = database.commits()
         self.open = self.durable + 1
         """The number of the commit that will carry changes made now."""
         self.pending: dict[bytes, bytes | None] = {}
         """Changes to anything but rows."""
-        self.borrower: Future[None] | None = None
-        """Work on another thread that still uses cached rows."""
         self._thread = ThreadPoolExecutor(1, "gyrec-commit")
         self._writing: Future[None] | None = None
 
-    def write(self, rows: list[Iterable[Change]], then: Callable[[], None] | None) -> None:
+    def write(self, tables: list[Changed], then: Callable[[], None] | None) -> None:
         """Start the open commit, with the pending changes. `then` runs once it is durable."""
         self.await_write()
-        changes = chain(*rows, self.pending.items(), [(COMMITS, b"%d" % self.open)])
-        self._writing = self._thread.submit(self._write, self.open, changes, then)
-        self.open, self.pending = self.open + 1, {}
+        number, pending, copied = self.open, self.pending, self.worker.submit(lambda: None)
+        pending[COMMITS] = b"%d" % number
+
+        def write() -> None:
+            copied.result()  # the worker adds its part when it has done the steps before this commit
+            chunks = (chunk for table in sorted(tables, key=_prefix) for chunk in table.chunks())
+            small = sum(len(table.keys) for table in tables) < INGESTED_ROWS
+            (self.database.write if small else self.database.ingest)(_merged(chunks, pending))
+            self.durable = number
+            if then:
+                then()
+
+        self._writing = self._thread.submit(write)
+        self.open, self.pending = number + 1, {}
 
     def await_write(self) -> None:
         """A failed write raises here, and at every later call: no commit may follow a lost one."""
         if self._writing:
             self._writing.result()
 
-    def await_borrower(self) -> None:
-        if self.borrower:
-            self.borrower.result()
-
     def close(self) -> None:
+        self.worker.close()
         self._thread.shutdown()
 
-    def _write(self, number: int, changes: Iterable[Change], then: Callable[[], None] | None) -> None:
-        self.database.write(changes)
-        self.durable = number
-        if then:
-            then()
+
+def _prefix(changed: Changed) -> bytes:
+    return changed.table.prefix
+
+
+def _merged(chunks: Iterable[list[Change]], pending: dict[bytes, bytes | None]) -> Iterator[Change]:
+    """Chunks that are in key order, with the pending changes in their places."""
+    others, start = sorted(pending.items()), 0
+    for chunk in chunks:
+        end = bisect(others, chunk[-1][0], key=itemgetter(0))
+        yield from sorted(chunk + others[start:end], key=itemgetter(0))
+        start = end
+    yield from others[start:]

@@ -22,9 +22,8 @@ class StoreReader:
         self.database = Follower(path, MEMORY)
         if (found := self.database.commits()) < marker.commits:
             self.close()
-            raise StoreError(
-                f"the store {path} is damaged; restore a backup (it shows {found} of its {marker.commits} commits)"
-            )
+            cause = f"it shows {found} of its {marker.commits} commits"
+            raise StoreError(f"the store {path} is damaged; restore a backup ({cause})")
         self.erasures = Erasures(path)
 
     def table(self, name: str) -> StoredTable | None:

@@ -31,7 +31,7 @@ USAGE: list[Field] = [
     ("page_bytes", "<u4", ()),
 ]
 """In every row: the table's use counter and the event time at its last use, and how many pages it has."""
-MAX_PAGES = 256
+MAX_PAGES, CHUNK_ROWS = 256, 2048
 INFO_PREFIX = b"tables:"
 
 
@@ -120,11 +120,6 @@ class StoredTable:
         joined["prefix"], joined["key"] = self.prefix, keys
         return as_bytes(joined)
 
-    def pack(self, rows: Rows) -> Iterator[Change]:
-        """Lazy, so that the work falls to the thread that writes."""
-        values = map(bytes.__add__, map(bytes, rows.fields.view(f"V{self.dtype.itemsize}")), rows.names)
-        yield from zip(self.disk_keys(rows.keys), values, strict=True)
-
     def pack_info(self) -> Change:
         return INFO_PREFIX + self.name.encode(), msgspec.json.encode(self.info)
 
@@ -147,6 +142,25 @@ class StoredTable:
         width = self.dtype.itemsize
         fields = np.array(values, f"S{width}").view(self.dtype)  # the cast cuts the ids off
         return Rows(keys, np.array([value[width:] for value in values], object), fields)
+
+
+class Changed(NamedTuple):
+    """A copy of a table's changed rows, in key order."""
+
+    table: StoredTable
+    keys: Keys
+    names: Names
+    columns: dict[str, NDArray[Any]]
+
+    def chunks(self) -> Iterator[list[Change]]:
+        """Lazy, so that the work falls to the thread that writes."""
+        for start in range(0, len(self.keys), CHUNK_ROWS):
+            span = slice(start, start + CHUNK_ROWS)
+            fields = np.empty(len(self.keys[span]), self.table.dtype)
+            for name, column in self.columns.items():
+                fields[name] = column[span]
+            values = map(bytes.__add__, as_bytes(fields), self.names[span])
+            yield list(zip(self.table.disk_keys(self.keys[span]), values, strict=True))
 
 
 def as_bytes(array: NDArray[Any]) -> list[bytes]:

@@ -1,6 +1,6 @@
 """Named maps of bytes for state that is not a row: positions, counters, weights."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import msgspec
@@ -54,6 +54,11 @@ class Section(StoredSection):
 
     def save(self, key: str, value: object) -> None:
         self.put(key, msgspec.json.encode(value))
+
+    def save_later(self, key: str, value: Callable[[], object]) -> None:
+        """For state that the worker changes: it is read when the steps so far are done."""
+        pending, name = self._journal.pending, self.prefix + key.encode()
+        self._journal.worker.submit(lambda: pending.update({name: msgspec.json.encode(value())}))
 
     def delete(self, key: str) -> None:
         self._journal.pending[self.prefix + key.encode()] = None

@@ -1,7 +1,6 @@
 """A store as its one writer sees it. Nothing reaches the disk but by a commit, and a commit is atomic."""
 
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
@@ -22,8 +21,8 @@ from .section import Section
 from .table import Table
 
 CACHE_SHARE = 1 / 2
-COMMIT_SHARE = 1 / 16
-"""Of the budget. A commit is held three times over on its way, and RocksDB takes the rest."""
+COMMIT_SHARE = 1 / 6
+"""Of the budget: cached rows, and the copy that a commit is writing. RocksDB takes the rest."""
 PENDING_ENTRY_BYTES = 512
 CHECKED_CHUNKS = 64
 """A writer checks this much (256 MB) before it changes a byte, and the rest as it reads."""
@@ -72,10 +71,9 @@ class Store:
     def section(self, name: str) -> Section:
         return Section(self._journal, name)
 
-    def end_step(self, borrower: Future[None] | None = None) -> None:
-        """Let go of all slots. No row moves or is committed before the work in `borrower` ends."""
-        self._journal.step += 1
-        self._journal.borrower = borrower or self._journal.borrower
+    def end_step(self, work: Callable[[], None] | None = None) -> None:
+        """Let go of this step's slots, once `work` has used them on the worker's thread."""
+        self._journal.worker.end_step(work)
 
     @property
     def needs_commit(self) -> bool:
@@ -85,7 +83,6 @@ class Store:
 
     def commit(self) -> None:
         """Copy all changes and write them in the background."""
-        self._journal.await_borrower()
         self._journal.await_write()
         then = self.on_commit() if self.on_commit else None
         self._used = True

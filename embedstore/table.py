@@ -1,6 +1,5 @@
 """A table as its writer sees it: ids go in, slots in RAM come out."""
 
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +9,8 @@ from numpy.typing import NDArray
 from ..config.store import Limits
 from .admission import AdmissionSketch
 from .cache import RowCache, Slots, stamp
-from .database import Change
 from .journal import Journal
-from .records import MAX_PAGES, Keys, Names, Rows, StoredTable, as_bytes, names_of
+from .records import MAX_PAGES, Changed, Keys, Names, Rows, StoredTable, as_bytes, names_of
 from .section import Section
 
 DROP_SHARE = 8
@@ -38,6 +36,8 @@ class Table:
         self.stored, self.info, self.limits, self._journal = stored, stored.info, limits, journal
         self.cache = RowCache(stored.dtype, budget)
         self.hits = self.misses = self.changed = 0
+        self.lent: set[str] = set()
+        """The fields that the store's worker writes. In rows that are not fresh, nobody else may."""
         self._sketch = None
         if limits.admit_after > 1:
             self._sketch = AdmissionSketch(Section(journal, f"{stored.name}.admission"), limits.admit_after)
@@ -74,12 +74,12 @@ class Table:
     def find(self, keys: Keys) -> Slots:
         """The rows that exist for these keys. That is no use in the sense of eviction, nor a change."""
         slots = self.cache.lookup(keys)
-        stamp(self.cache.step, slots, self._journal.step)
+        stamp(self.cache.step, slots, self._journal.worker.step)
         missed = np.flatnonzero(slots < 0)
         self.hits += len(keys) - len(missed)
         self.misses += len(missed)
         if len(missed):
-            self._add(self.stored.fetch(np.unique(keys[missed]))[1])
+            self._add(self.stored.fetch(_distinct(keys[missed]))[1])
             slots[missed] = self.cache.lookup(keys[missed])
         return slots
 
@@ -102,15 +102,18 @@ class Table:
         """Since the last commit."""
         return np.flatnonzero(self.cache.commit[: len(self.cache.names)] == self._journal.open)
 
-    def take_changes(self) -> Iterable[Change]:
+    def take_changes(self) -> Changed:
         """A copy of the changed rows, for the commit that is open."""
         if self._sketch:
             self._sketch.save()
         self._journal.pending.update([self.stored.pack_info()])
         slots, self.changed = self.changed_slots(), 0
-        return self.stored.pack(
-            self.cache.copy(slots[np.argsort(self.cache.keys[slots])])
-        )  # sorted is faster
+        slots = slots[np.argsort(self.cache.keys[slots])]
+        columns = {name: self[name].take(slots, axis=0) for name in self.cache.columns.keys() - self.lent}
+        self._journal.worker.submit(
+            lambda: columns.update({n: self[n].take(slots, axis=0) for n in self.lent})
+        )
+        return Changed(self.stored, self.cache.keys[slots], self.cache.names[slots], columns)
 
     def _resolve(self, names: Names) -> tuple[Keys, Slots]:
         """Keys that no other id holds or claims, and their slots. Ids are compared, not just their hashes."""
@@ -137,12 +140,12 @@ class Table:
         incoming = len(rows.keys)
         if incoming and len(self.cache) + incoming > self.cache.capacity:
             self._make_room(len(self.cache) + incoming - self.cache.capacity)
-        return self.cache.add(rows, self._journal.step)
+        return self.cache.add(rows, self._journal.worker.step)
 
     def _make_room(self, needed: int) -> None:
         """Drop the least recently asked-for rows that are safely on disk."""
-        self._journal.await_borrower()
         if len(spare := self._spare()) < needed:
+            self._journal.worker.wait()  # the arrays may have to grow, and so move
             self._journal.await_write()
             spare = self._spare()
         count = needed + self.cache.capacity // DROP_SHARE
@@ -152,5 +155,11 @@ class Table:
 
     def _spare(self) -> Slots:
         slots = self.cache.occupied()
-        idle = self.cache.step[slots] < self._journal.step
+        idle = self.cache.step[slots] < self._journal.worker.earliest_step()
         return slots[idle & (self.cache.commit[slots] <= self._journal.durable)]
+
+
+def _distinct(keys: Keys) -> Keys:
+    """Sorted. `np.unique` takes ten times as long."""
+    keys = np.sort(keys)
+    return keys[np.r_[True, keys[1:] != keys[:-1]]]

@@ -9,6 +9,7 @@ from ..config import Settings
 from ..errors import InputError
 from ..stream.tables import read_table
 from ..trainer.spherical.graph import fit_graph
+from ..trainer.spherical.kernel import one_core
 from .progress import Progress, or_silent
 
 
@@ -20,6 +21,7 @@ def embed(path: Path, settings: Settings, epochs: int | None, progress: Progress
     nodes = pl.concat(edges.get_columns()).unique().sort()
     ends = edges.select(pl.all().cast(pl.Enum(nodes)).to_physical().cast(pl.Int64)).to_numpy(order="c")
     vectors, pairs = np.empty((len(nodes), settings.model.dim), np.float32), (epochs or 100) * len(ends)
-    for done in fit_graph(vectors, ends, pairs, settings.model):
-        or_silent(progress)("learning", done, pairs)
+    with one_core():
+        for done in fit_graph(vectors, ends, pairs, settings.model):
+            or_silent(progress)("learning", done, pairs)
     return pl.DataFrame({"node_id": nodes, "vector": vectors})

@@ -16,6 +16,7 @@ from ..embedstore.store import Store
 from ..errors import StoreError
 from ..stream.batch import Batch
 from ..stream.sources import open_sources
+from ..trainer.spherical.kernel import one_core
 from ..trainer.spherical.learner import Learner
 from . import rejects
 from .forgetting import apply_erasures
@@ -41,9 +42,9 @@ class Writer:
         self._unsaved = self._broken = False
         self._committed_at = time.monotonic()
         with ExitStack() as opened:
+            opened.enter_context(one_core())
             self.store = opened.enter_context(Store(path, self.settings.store))
             self.learner = Learner(self.store, self.settings.model)
-            opened.callback(self.learner.close)
             self.totals = load_totals(self.store.section(SECTION))
             self._remembered = remembered
             shutil.rmtree(path / SCRATCH, ignore_errors=True)

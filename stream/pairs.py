@@ -38,11 +38,10 @@ class Pairs(NamedTuple):
 def make_pairs(
     users: Ints, items: Keys, times: Ints, histories: Histories, replay: int, rng: np.random.Generator
 ) -> Pairs:
-    """Each positive pairs with its user's last item. Each round of `replay` adds two pairs from the history.
-
-    Replaying histories, not a buffer of old pairs, needs no memory and touches no inactive user.
+    """Each positive pairs with its user's last item. Each round of `replay` draws an item from the history,
+    and pairs it with the positive and with the item drawn before. Replaying histories, not a buffer of old pairs, needs no memory and touches no inactive user.
     """
-    return Pairs(*_walk(users, items, times, histories, rng.random((len(users), replay, 3), np.float32)))
+    return Pairs(*_walk(users, items, times, histories, rng.random((len(users), replay), np.float32)))
 
 
 @numba.njit(cache=True)
@@ -56,9 +55,12 @@ def _walk(users: Ints, items: Keys, times: Ints, h: Histories, draws: NDArray[np
         ring, held = h.rings[user], min(h.lengths[user], size)
         if held:
             made = _add(pairs, made, h.last[user], item)
+            earlier = h.last[user]
             for draw in draws[event]:
-                made = _add(pairs, made, ring[int(draw[0] * held)], item)
-                made = _add(pairs, made, ring[int(draw[1] * held)], ring[int(draw[2] * held)])
+                drawn = ring[int(draw * held)]
+                made = _add(pairs, made, drawn, item)
+                made = _add(pairs, made, earlier, drawn)
+                earlier = drawn
         h.last[user] = item
 
         idle = max(times[event] - h.burst_at[user], 0)

@@ -78,6 +78,7 @@ def assert_stored(path, model):
 @pytest.mark.parametrize("hash_bits", [64, 9])
 @pytest.mark.parametrize("seed", range(4))
 def test_store_matches_a_dict(tmp_path, monkeypatch, seed, hash_bits):
+    monkeypatch.setattr("gyrec.embedstore.journal.INGESTED_ROWS", 100)  # both ways of committing
     true_hash = records.hash_names
     for module in ("records", "erasures"):
         monkeypatch.setattr(

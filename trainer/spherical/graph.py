@@ -16,7 +16,6 @@ def fit_graph(
     vectors: Floats, edges: NDArray[np.int64], pairs: int, settings: ModelSettings
 ) -> Iterator[int]:
     """Learn `pairs` edges, drawn at random in either direction. Yields how many are done."""
-    kernel.use_one_core()
     rng = np.random.default_rng(settings.seed)
     vectors[:] = kernel.random_vectors(len(vectors), settings.dim, rng)
     sums, ends = np.zeros(len(vectors), np.float32), edges.ravel()

@@ -5,11 +5,14 @@ For a batch of pairs (a_i, b_i) of unit vectors, with d² = 2 - 2·cos, the loss
     α·s·d²(a_i, b_i) + β·log Σ_j exp(-s·d²(a_i, b_j))
 """
 
-from typing import NamedTuple
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 import scipy.linalg.cython_blas  # noqa: F401  (the BLAS that numba calls; loaded, so that it can be limited)
+from llvmlite import ir
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
@@ -18,7 +21,7 @@ from ...ranking.score import Floats
 
 Indices = NDArray[np.int64]
 f32 = np.float32
-EPSILON = f32(1e-12)
+EPSILON, CACHE_LINE = f32(1e-12), 64
 CAUTION = f32(30)
 """Added to Adagrad's sum. Without it, a row's first update is a full step however little it has to go on."""
 compiled = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
@@ -51,9 +54,9 @@ def random_vectors(count: int, dim: int, rng: np.random.Generator) -> Floats:
     return (rng.random((count, dim), f32) - f32(0.5)) * f32(np.sqrt(12 / dim))
 
 
-def use_one_core() -> None:
+def one_core() -> AbstractContextManager[object]:
     """The matrices are too small to share out, and one thread always adds in the same order."""
-    threadpool_limits(1, "blas")
+    return threadpool_limits(1, "blas")
 
 
 @compiled
@@ -70,7 +73,7 @@ def fit(anchors: Side, partners: Side, objective: Objective) -> tuple[float, flo
         _gather(partners, start, b, scales[1])
         slopes = weights[: n * n].reshape(n, n)
         np.dot(a, b.T, slopes)
-        distances, partitions = _differentiate(slopes, objective)
+        distances, partitions = _differentiate(slopes, objective, anchors, partners, start + n)
         alignment, uniformity = alignment + distances, uniformity + partitions
         np.dot(slopes, b, grad_a)
         np.dot(slopes.T, a, grad_b)
@@ -89,11 +92,15 @@ def _gather(side: Side, start: int, units: Floats, scales: Floats) -> None:
 
 
 @compiled
-def _differentiate(cosines: Floats, objective: Objective) -> tuple[float, float]:
-    """Replace each cosine with the loss's slope in it."""
+def _differentiate(
+    cosines: Floats, objective: Objective, anchors: Side, partners: Side, coming: int
+) -> tuple[float, float]:
+    """Replace each cosine with the loss's slope in it. Meanwhile the next batch comes in from memory."""
     scale = f32(2 * objective.sharpness)
     distances = partitions = 0.0
     for i in range(len(cosines)):
+        _fetch(anchors, coming + i)
+        _fetch(partners, coming + i)
         row, total = cosines[i], f32(0)
         distances += 2 - 2 * row[i]
         for j in range(len(row)):
@@ -122,6 +129,26 @@ def _descend(
         vector = side.vectors[row]
         for k in range(len(unit)):
             vector[k] -= step * slope[k]
+
+
+@compiled
+def _fetch(side: Side, pair: int) -> None:
+    if pair < len(side.rows):
+        row, width = side.rows[pair], side.vectors.strides[0]
+        _prefetch(side.sums.ctypes.data + 4 * row)
+        for offset in range(0, width + CACHE_LINE, CACHE_LINE):
+            _prefetch(side.vectors.ctypes.data + row * width + offset)
+
+
+@intrinsic
+def _prefetch(context: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        builder.call(function, [builder.inttoptr(arguments[0], pointer), flag(0), flag(2), flag(1)])
+
+    return numba.void(numba.int64), emit
 
 
 @compiled

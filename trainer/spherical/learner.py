@@ -1,7 +1,9 @@
 """Continuous learning. While the kernel learns one step on its thread, the next one's rows are fetched."""
 
-from concurrent.futures import Future, ThreadPoolExecutor
+import copy
+from functools import partial
 
+import msgspec
 import numpy as np
 import polars as pl
 
@@ -31,8 +33,7 @@ class Learner:
         self.users = store.table("users", user_fields(settings.dim), 0.5)
         self.items = store.table("items", item_fields(settings.dim), 0.5)
         self.state = load_state(store.section(SECTION))
-        self._thread = ThreadPoolExecutor(1, "gyrec-kernel", kernel.use_one_core)
-        self._work: Future[None] | None = None
+        self.users.lent = self.items.lent = {"vector", "adagrad"}
 
     @property
     def now(self) -> int:
@@ -47,11 +48,12 @@ class Learner:
 
     def save(self) -> None:
         """Put the state into the commit that is open."""
-        self._finish()
-        self._store.section(SECTION).save(KEY, self.state)
-
-    def close(self) -> None:
-        self._thread.shutdown()
+        own = {
+            name: copy.copy(getattr(self.state, name))
+            for name in ("events", "positives", "watermark", "pool")
+        }
+        # The rest of the state is the kernel's, and may be some steps behind.
+        self._store.section(SECTION).save_later(KEY, lambda: msgspec.structs.replace(self.state, **own))
 
     def _step(self, events: pl.DataFrame) -> None:
         state, users, items = self.state, self.users, self.items
@@ -78,9 +80,7 @@ class Learner:
         user_pairs = np.tile(np.stack([slots, shown.slots[known]], 1), (1 + self._settings.replay, 1))
         mixed = [_shuffled(some, rng) for some in (item_pairs, user_pairs)]
         state.events, state.positives = state.events + len(events), state.positives + len(actors.slots)
-        self._finish()
-        self._work = self._thread.submit(self._train, trials, *mixed)
-        self._store.end_step(self._work)
+        self._store.end_step(partial(self._train, trials, *mixed))
 
     def _admit(self, table: Table, ids: pl.Series, rng: np.random.Generator) -> Admitted:
         admitted = table.admit(ids, self.now)
@@ -106,10 +106,6 @@ class Learner:
                 share = min(count / min(state.pairs, SMOOTHING_PAIRS), 1)
                 state.alignment += share * (distance / count - state.alignment)
                 state.uniformity += share * (spread / count - state.uniformity)
-
-    def _finish(self) -> None:
-        if self._work:
-            self._work.result()
 
 
 def _shuffled(pairs: Slots, rng: np.random.Generator) -> Slots:
