@@ -12,7 +12,7 @@ from ...errors import InputError
 from .clients.contract import EARLIEST, LATEST, KafkaFailure, Offsets, Outgoing
 from .marks import Mark
 from .packs import EXTRA, Span, pack
-from .reader import Reader
+from .reader import Reader, uncollected
 from .rows import RowDecoder
 from .topic import Topic
 
@@ -82,6 +82,7 @@ class Forwarder:
         time.sleep(_WAIT_SECONDS)
         return None
 
+    @uncollected()
     def _send(self, reader: Reader, *, bounded: bool) -> int:
         parts = {}
         if records := reader.fetch(_WAIT_SECONDS):

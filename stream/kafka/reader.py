@@ -1,7 +1,9 @@
 """A topic's records from given offsets on, with no gap passed in silence."""
 
+import gc
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from ..batch import BATCH_EVENTS
@@ -11,6 +13,18 @@ from .topic import Topic
 
 STALL_TIMEOUTS = 6
 """A bounded read gives up after this many timeouts without progress."""
+
+
+@contextmanager
+def uncollected() -> Iterator[None]:
+    """For as long as fetched records live. They hold no cycles, yet looking for some took 30% of a read."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 class Reader:

@@ -13,7 +13,7 @@ from ..batch import BATCH_EVENTS, Batch, empty_batch
 from .clients.contract import Offsets
 from .marks import Mark, marks_in
 from .packs import Unpacker, is_pack
-from .reader import Reader
+from .reader import Reader, uncollected
 from .rows import RowDecoder, as_batch
 from .topic import Topic
 
@@ -80,6 +80,7 @@ class TopicSource:
         self.reader.close()
         self.topic.close()
 
+    @uncollected()
     def _read(self, wait: float, bounded: bool, placed: bool) -> pl.DataFrame | Batch | None:
         reader = self.reader
         if not (records := reader.fetch(wait, self._more)):
