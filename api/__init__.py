@@ -1,7 +1,9 @@
 """gyrec from Python: `from gyrec import api`. Each function does what the command of its name does."""
 
 from ..errors import GyrecError, InputError, StoreError
+from ..pipeline.evaluation.results import Evaluation
 from ..pipeline.status import Status
+from .evaluating import evaluate_recommender
 from .learning import Options, embed, run, train
 from .maintenance import backup, export, forget, publish, release, restore, rollback, status, update_catalog
 from .operating import pairs, replay, undo_replay
@@ -9,6 +11,7 @@ from .recommending import Recommender
 from .search import Searcher, amcad, evaluate
 
 __all__ = [
+    "Evaluation",
     "GyrecError",
     "InputError",
     "Options",
@@ -20,6 +23,7 @@ __all__ = [
     "backup",
     "embed",
     "evaluate",
+    "evaluate_recommender",
     "export",
     "forget",
     "pairs",

@@ -6,7 +6,7 @@ import sys
 import typer
 
 from ..errors import GyrecError
-from . import answer, learn, maintain, operate, search, serve
+from . import answer, evaluate, learn, maintain, operate, search, serve
 from .output import configure_logging, say
 
 app = typer.Typer(
@@ -16,7 +16,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for commands in (learn, answer, search, serve, operate, maintain):
+for commands in (learn, evaluate, answer, search, serve, operate, maintain):
     app.add_typer(commands.app)
 
 

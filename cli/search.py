@@ -1,6 +1,5 @@
 """Commands of the search model."""
 
-import json
 import time
 from pathlib import Path
 from typing import Annotated, Literal
@@ -107,34 +106,3 @@ def search(
             )
             rows = rows.with_columns(pl.col("keys").list.eval(reason).list.join(", "))
     show([rows], out)
-
-
-@app.command()
-def evaluate(
-    sources: o.Sources,
-    store: o.Store,
-    since: Since = None,
-    until: Until = None,
-    config: o.Config = None,
-    column: o.Column = None,
-    positive: o.Positive = None,
-    date_order: o.DateOrder = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-) -> None:
-    """Score the search model on a later log: AUC, hit rate and nDCG. It learns nothing."""
-    import polars as pl
-
-    from ..api import search as api
-
-    figures = api.evaluate(
-        sources,
-        store,
-        since=since,
-        until=until,
-        config=config,
-        **o.input_options(column, positive, date_order),
-    )
-    if as_json:
-        print(json.dumps(figures))
-    else:
-        show([pl.DataFrame([{"ranking": name} | each for name, each in figures.items()])], None)

@@ -1,7 +1,7 @@
 """Small tables in, results out."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -38,10 +38,11 @@ def read_table(
     return table
 
 
-def check_writable(path: str | Path) -> None:
-    path = Path(path).expanduser()
-    if path.suffix.lower() not in _WRITERS:
-        raise InputError(f"cannot write {path}: its name must end in one of {', '.join(_WRITERS)}")
+def check_writable(path: str | Path, suffixes: Collection[str] = ()) -> None:
+    """Without `suffixes`, as a table."""
+    path, suffixes = Path(path).expanduser(), suffixes or _WRITERS
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"cannot write {path}: its name must end in one of {', '.join(suffixes)}")
     if not path.parent.is_dir():
         raise InputError(f"cannot write {path}: there is no folder {path.parent}")
     if path.is_dir():

@@ -1,0 +1,45 @@
+"""Trying the recommender on a log."""
+
+from pathlib import Path
+from typing import Unpack
+
+import polars as pl
+
+from ..pipeline.evaluation.results import Evaluation
+from ..pipeline.progress import Progress, or_silent
+from .learning import Options, Sources, layer_of, specs
+from .maintenance import Place
+from .search import Moment, _span
+
+
+def evaluate_recommender(
+    sources: Sources,
+    *,
+    out: Sources = (),
+    catalog: Place | None = None,
+    k: int = 20,
+    horizon: str = "1d",
+    max_events: int = 3_000_000,
+    since: Moment = None,
+    until: Moment = None,
+    progress: Progress | None = None,
+    **options: Unpack[Options],
+) -> Evaluation:
+    """Split a log by time, train in a temporary store, and score it beside trending and ALS.
+
+    `out` names .html and .json files to write.
+    """
+    from ..pipeline.evaluation.backtest import Plan, backtest
+    from ..pipeline.evaluation.report import check_report, write_report
+
+    reports = [Path(path).expanduser() for path in specs(out)]
+    inputs = [Path(path).expanduser() for path in [*specs(sources), *specs(catalog or ())]]
+    for path in reports:
+        check_report(path, inputs)
+    span = _span(since, until)
+    wanted = pl.col("timestamp").is_between(*span, closed="left") if span else pl.lit(True)
+    plan = Plan(k, horizon, max_events, wanted)
+    evaluation = backtest(specs(sources), layer_of(options), catalog, plan, or_silent(progress))
+    for path in reports:
+        write_report(evaluation, path)
+    return evaluation

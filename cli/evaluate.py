@@ -1,0 +1,92 @@
+"""Scoring the recommender on a log, or a store's search model."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from ..errors import InputError
+from . import options as o
+from .output import progress, say, show
+from .search import Since, Until
+
+app = typer.Typer()
+REPORTS = [Path("gyrec-evaluation.html"), Path("gyrec-evaluation.json")]
+
+
+@app.command()
+def evaluate(
+    sources: o.Sources,
+    store: Annotated[
+        Path | None, Option(metavar="DIR", help="Score this store's search model instead. It learns nothing.")
+    ] = None,
+    out: Annotated[
+        list[Path] | None,
+        Option(metavar="FILE", help="An .html or .json report.  [default: gyrec-evaluation.html and .json]"),
+    ] = None,
+    k: Annotated[int | None, Option("-k", help="Length of each list.  [default: 20]")] = None,
+    horizon: Annotated[
+        str | None, Option(metavar="DURATION", help="How long after each cut is tested.  [default: 1d]")
+    ] = None,
+    max_events: Annotated[
+        int | None, Option(help="Use only this many of the latest events.  [default: 3000000]")
+    ] = None,
+    since: Since = None,
+    until: Until = None,
+    catalog: o.Catalog = None,
+    config: o.Config = None,
+    column: o.Column = None,
+    positive: o.Positive = None,
+    date_order: o.DateOrder = None,
+    preset: o.Preset = None,
+    dim: o.Dim = None,
+    seed: o.Seed = None,
+    memory: o.Memory = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Split a log by time, and score the recommender on it beside trending and ALS."""
+    shared = {"since": since, "until": until, "config": config} | o.input_options(
+        column, positive, date_order
+    )
+    own = {"out": out or None, "k": k, "horizon": horizon, "max_events": max_events, "catalog": catalog}
+    own |= {"preset": preset, "dim": dim, "seed": seed, "memory": memory}
+    given = {name: value for name, value in own.items() if value is not None}
+    if store is None:
+        _recommender(sources, {"out": REPORTS} | given | shared, as_json)
+    elif given:
+        option = "-k" if (name := min(given)) == "k" else f"--{name.replace('_', '-')}"
+        raise InputError(f"--store scores a search model, and {option} is for the recommender; leave one out")
+    else:
+        _search(sources, store, shared, as_json)
+
+
+def _recommender(sources: list[str], options: dict[str, Any], as_json: bool) -> None:
+    import polars as pl
+
+    from .. import api
+    from ..pipeline.evaluation import report
+
+    with progress() as told:
+        evaluation = api.evaluate_recommender(sources, progress=told, **options)
+    if as_json:
+        print(report.as_json(evaluation), end="")
+    else:
+        show([pl.DataFrame(report.rows(evaluation))], None)
+        print("", *report.verdicts(evaluation), sep="\n")
+    for note in evaluation.notes:
+        say(note)
+    say(f"wrote {' and '.join(map(str, options['out']))}")
+
+
+def _search(sources: list[str], store: Path, options: dict[str, Any], as_json: bool) -> None:
+    import polars as pl
+
+    from .. import api
+
+    figures = api.evaluate(sources, store, **options)
+    if as_json:
+        print(json.dumps(figures))
+    else:
+        show([pl.DataFrame([{"ranking": name} | each for name, each in figures.items()])], None)

@@ -1,0 +1,131 @@
+"""One pass through a log. The product stops at each cut, and answers for what comes after it."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from ...config.layers import Layer, resolve
+from ...config.units import parse_duration
+from ...errors import InputError
+from ...serving.recommender import MAX_K
+from ...trainer.evaluation.baselines import Als, Past, Trending, best_half_life, has_als
+from ...trainer.evaluation.exam import Exam, Ranker
+from ...trainer.evaluation.split import Future, Log, Window, before, during
+from ..progress import Progress
+from ..training import read_catalog
+from .product import open_product
+from .reading import Reading, read_latest
+from .results import Cut, Evaluation
+from .staleness import Probes
+from .tally import PRODUCT, Tally
+
+TUNING, TESTING = (0.55, 0.6, 0.65, 0.7), (0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 1)
+"""Shares of the positives. The last of each is only an end."""
+MOST_USERS = 1000
+LEAST_POSITIVES, LEAST_USERS = 100, 10
+
+
+class Plan(NamedTuple):
+    k: int
+    horizon: str
+    max_events: int
+    wanted: pl.Expr
+
+
+def backtest(
+    sources: Sequence[str], layer: Layer, catalog_file: str | Path | None, plan: Plan, report: Progress
+) -> Evaluation:
+    settings, horizon, k = resolve(layer), parse_duration(plan.horizon), plan.k
+    if not 1 <= k <= MAX_K:
+        raise InputError(f"k must be between 1 and {MAX_K}, not {k}")
+    if plan.max_events < LEAST_POSITIVES:
+        raise InputError(f"max events must be at least {LEAST_POSITIVES}, not {plan.max_events}")
+    catalog = read_catalog(catalog_file, settings) if catalog_file else None
+    listed = pl.Series(dtype=pl.String) if catalog is None else catalog["item_id"].drop_nulls()
+    rng = np.random.default_rng(seed := settings.model.seed)
+    with TemporaryDirectory(prefix="gyrec-") as folder:
+        reading = read_latest(sources, settings, plan.wanted, plan.max_events, Path(folder), report)
+        log, notes = Log(reading.events), _notes(reading)
+        windows = _test_windows(log, horizon, notes)
+        tuning = [Future.of(log, window, MOST_USERS, rng) for window in log.windows(TUNING, horizon)]
+        half_life, probes = best_half_life(log, tuning, k), Probes(log, min(windows), k, rng)
+        stops, tally, cuts = sorted({*windows, *probes.due}), Tally(), []
+        total = len(before(log.events, stops[-1]))
+        with open_product(Path(folder) / "store", layer, log.events, catalog) as product:
+            for now in stops:
+                for _ in product.advance(now):
+                    report("learning and testing", product.learned, total)
+                probes.ask(product, now)
+                if window := windows.get(now):
+                    future = Future.of(log, window, MOST_USERS, rng)
+                    rankers = {PRODUCT: product, **_baselines(Past(log, now), half_life, seed)}
+                    recall = tally.add(Exam(log, future, listed, k, seed), rankers)
+                    last = during(log.firsts, *window)["timestamp"][-1]
+                    cuts.append(Cut(_date(now), _date(last), product.learned, len(future.users), recall))
+    if product.held_back:
+        notes.append(f"{product.held_back} generations were held back as unfit; the one before each answered")
+    if not (staleness := probes.result()):
+        notes.append("staleness is not measured: the log's second half lies within one hour")
+    elif "daily" not in staleness.cadences:
+        notes.append("daily updates are not measured: the log's second half lies within one day")
+    if not has_als():
+        notes.append("ALS is left out: `pip install 'gyrec[als]'` adds it")
+    return Evaluation(
+        sources=list(sources),
+        events=len(log.events),
+        positives=len(log.positives),
+        users=log.positives["user_id"].n_unique(),
+        items=log.events["item_id"].n_unique(),
+        k=k,
+        horizon=plan.horizon,
+        model=settings.model,
+        trending_half_life=half_life,
+        cuts=cuts,
+        figures=tally.figures(),
+        lift=tally.lift(),
+        staleness=staleness,
+        notes=notes,
+    )
+
+
+def _test_windows(log: Log, horizon: int, notes: list[str]) -> dict[int, Window]:
+    """By their starts."""
+
+    def refusal(cause: str) -> InputError:
+        return InputError("; ".join([f"the log is too short to split by time: {cause}", *notes]))
+
+    if (count := len(log.positives)) < LEAST_POSITIVES:
+        raise refusal(
+            f"{count} of its {len(log.events):,} events are positive, and {LEAST_POSITIVES} must be"
+        )
+    if log.time_at(TESTING[-2]) == log.time_at(0):
+        raise refusal("nearly all of its positives have the same timestamp")
+    windows = log.windows(TESTING, horizon)
+    if (count := sum(during(log.firsts, *span)["user_id"].n_unique() for span in windows)) < LEAST_USERS:
+        raise refusal(f"{count} users take an item that is new to them after a cut, and {LEAST_USERS} must")
+    return {window[0]: window for window in windows}
+
+
+def _baselines(past: Past, half_life: str, seed: int) -> dict[str, Ranker]:
+    return {
+        "trending": Trending(past, half_life),
+        **({"ALS": Als(past, half_life, seed)} if has_als() else {}),
+    }
+
+
+def _notes(reading: Reading) -> list[str]:
+    notes = []
+    if reading.rejected:
+        notes.append("rejected: " + ", ".join(f"{n:,} {reason}" for reason, n in reading.rejected.items()))
+    if reading.left_out:
+        notes.append(f"the {reading.left_out:,} earliest events are left out; raise --max-events to use them")
+    return notes
+
+
+def _date(milliseconds: int) -> datetime:
+    return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(milliseconds=milliseconds)

@@ -1,0 +1,1 @@
+"""Measuring rankers against the later part of a log."""
