@@ -76,7 +76,7 @@ def backtest(
     if not has_als():
         notes.append("ALS is left out: `pip install 'gyrec[als]'` adds it")
     return Evaluation(
-        sources=list(sources),
+        sources=[source.encode(errors="replace").decode() for source in sources],
         events=len(log.events),
         positives=len(log.positives),
         users=log.positives["user_id"].n_unique(),

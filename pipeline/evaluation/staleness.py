@@ -23,7 +23,8 @@ class Probes:
         self._k, self._marks = k, list[pl.DataFrame]()
         times = during(log.firsts, since, EVER)["timestamp"].unique().sort().to_numpy()
         days = np.unique(times // PERIODS["daily"])[-DAYS:]
-        times, self._cadences = times[times >= days[0] * PERIODS["daily"]], []
+        times = times[times >= days[0] * PERIODS["daily"]]
+        self._cadences: list[str] = []
         for cadence, period in PERIODS.items():
             if len(usable := times[times // period * period > log.time_at(TRAINED_SHARE)]):
                 times, self._cadences = usable, [*self._cadences, cadence]
