@@ -9,7 +9,8 @@ from ..pipeline.evaluation.results import Evaluation
 from ..pipeline.progress import Progress, or_silent
 from .learning import Options, Sources, layer_of, specs
 from .maintenance import Place
-from .search import Moment, _span
+from .operating import Moment
+from .search import _span
 
 
 def evaluate_recommender(
@@ -20,8 +21,8 @@ def evaluate_recommender(
     k: int = 20,
     horizon: str = "1d",
     max_events: int = 3_000_000,
-    since: Moment = None,
-    until: Moment = None,
+    since: Moment | None = None,
+    until: Moment | None = None,
     progress: Progress | None = None,
     **options: Unpack[Options],
 ) -> Evaluation:
