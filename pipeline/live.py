@@ -47,6 +47,7 @@ class Live:
         """Commits, and publishes that commit."""
         with uninterrupted():
             self._opened.close()
+        self._duty.publish()
 
     def __enter__(self) -> Self:
         return self

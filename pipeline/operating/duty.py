@@ -48,6 +48,7 @@ class Duty:
     def start(self, server: Server, crew: Crew) -> None:
         self._server, self._crew = server, crew
         if self._shift:
+            self._listed = None  # applied again later, it would undo the changes since
             self._shift.start(server, crew, self._catalog)
 
     def work(self) -> None:
@@ -70,11 +71,13 @@ class Duty:
         return shift.post(messages)
 
     def close(self) -> None:
-        """Commits, and publishes that commit."""
-        shift, self._shift = self._shift, None
-        if shift:
-            shift.close()
-            shift.publisher.try_publishing()
+        """Commits."""
+        if self._shift:
+            self._shift.close()
+
+    def publish(self) -> None:
+        if self._shift:
+            self._shift.publisher.try_publishing()
 
     def _take_over(self) -> None:
         try:

@@ -47,6 +47,7 @@ class Shift:
         self.writer.on_durable, self.writer.source.on_stored = self._on_durable, metrics.unserved.append
         metrics.health.set_learning(True)
         opened.callback(metrics.health.set_learning, False)
+        opened.callback(setattr, server, "lag", None)
         opened.callback(crew.start(lambda: self._intake.keep_learning(drained, server.refresh)).join)
         opened.callback(drained.set)
         opened.callback(self._answer_posts)

@@ -20,6 +20,8 @@ NEVER = 2**63 - 1
 HELD_ROWS = 1_000_000
 """Over all partitions. One that has its share of these waits for the others."""
 _WAIT_SECONDS = 0.1
+_STRAYS = 100
+"""So many late or early events in a row do not move a partition's time."""
 _Taken = tuple[pl.DataFrame, np.ndarray]
 
 
@@ -48,8 +50,9 @@ class _Lane:
     def add(self, rows: pl.DataFrame) -> None:
         stamps = rows["timestamp"]
         if rows["reason"].count():
-            stamps = stamps.set(rows["reason"].is_not_null(), None).fill_null(strategy="forward").fill_null(0)
-        times = np.concatenate([self.times, _median_of_three(stamps.to_numpy())])
+            stamps = stamps.set(rows["reason"].is_not_null(), None).fill_null(strategy="forward")
+            stamps = stamps.fill_null(int(self.times[-1]) if len(self.times) else 0)
+        times = np.concatenate([self.times, _smoothed(stamps.to_numpy(), self.times[-1:])])
         # Taking the least of all that follows, a run of times to come holds nothing back.
         self.times = np.minimum.accumulate(times[::-1])[::-1]
         self.rows = pl.concat([self.rows, rows], how="diagonal") if self.rows.height else rows
@@ -165,6 +168,10 @@ def _interleaved(parts: list[_Taken]) -> pl.DataFrame:
     return pl.concat(frames, how="diagonal", rechunk=True)[np.argsort(np.concatenate(times), kind="stable")]
 
 
-def _median_of_three(times: np.ndarray) -> np.ndarray:
-    before, after = np.append(times[:1], times[:-1]), np.append(times[1:], times[-1:])
-    return np.clip(times, np.minimum(before, after), np.maximum(before, after))
+def _smoothed(times: np.ndarray, before: np.ndarray) -> np.ndarray:
+    """A running median, which leaves times that are in order as they are."""
+    first, last = (before if len(before) else times)[0], times[-_STRAYS - 1 :].max()
+    if first <= times[0] and (times[:-1] <= times[1:]).all():
+        return times
+    padded = pl.Series(np.concatenate([np.full(_STRAYS, first), times, np.full(_STRAYS, last)]))
+    return padded.rolling_median(2 * _STRAYS + 1)[2 * _STRAYS :].cast(pl.Int64).to_numpy()

@@ -51,6 +51,12 @@ def test_from_offsets_and_past_records_older_than_the_window(topic, store, kafka
     )
 
 
+def test_poison_and_late_events_do_not_carry_a_replay_past_its_end(make_topic, store):
+    topic, late = make_topic(), messages(0, 20)
+    topic.produce([*messages(0, 8192), b"poison", *messages(8192, 9000), *late, *messages(9000, 9500)])
+    assert api.replay(topic.url, store, until=START + 5000, dry_run=True).events == 5000
+
+
 @pytest.mark.parametrize("tail", [20, 1000])
 def test_files_hand_over_to_a_topic_that_repeats_their_end(make_topic, store, tmp_path, monkeypatch, tail):
     monkeypatch.setattr(history, "TAIL_EVENTS", tail)
