@@ -8,12 +8,12 @@ from typing import Any, Literal, TypedDict, Unpack
 
 import polars as pl
 
-from ..config.layers import Layer, gather, resolve
+from ..config.layers import Layer, gather
 from ..config.model import Preset
 from ..pipeline import embedding, training
 from ..pipeline.progress import Progress
 from ..pipeline.status import Status
-from .maintenance import Place, status
+from .maintenance import Place, listed, status
 
 Sources = Place | Sequence[Place]
 
@@ -67,7 +67,7 @@ def embed(
     edges: Place, *, epochs: int | None = None, progress: Progress | None = None, **options: Unpack[Options]
 ) -> pl.DataFrame:
     """`node_id` and a unit `vector` for each node of a table of `source` and `target`."""
-    return embedding.embed(Path(edges), resolve(layer_of(options)), epochs, progress)
+    return embedding.embed(Path(edges), layer_of(options), epochs, progress)
 
 
 def specs(sources: Sources) -> list[str]:
@@ -80,7 +80,8 @@ def layer_of(options: Options, **sections: Mapping[str, Any]) -> Layer:
     return gather(
         options.get("config"),
         options.get("settings"),
-        input={key: options.get(key) for key in ("columns", "positive", "date_order", "on_overlap")},
+        input={key: options.get(key) for key in ("columns", "date_order", "on_overlap")}
+        | {"positive": listed(options.get("positive") or ())},
         model={key: options.get(key) for key in ("preset", "dim", "seed")},
         store={"memory": options.get("memory")},
         **sections,

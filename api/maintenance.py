@@ -8,7 +8,7 @@ import polars as pl
 from ..config.layers import gather, resolve
 from ..embedstore.folder import check_format
 from ..embedstore.reader import StoreReader
-from ..errors import StoreError
+from ..errors import InputError, StoreError
 from ..indexer import catalog
 from ..indexer.generations import Generations, Kind
 from ..pipeline import backups, exporting, forgetting, publishing, training
@@ -24,7 +24,7 @@ def status(store: Place) -> Status:
 
 def export(store: Place, what: exporting.What = "items") -> pl.DataFrame:
     """The unit vectors of items or users, or the rejected records."""
-    return pl.concat([*exporting.export(Path(store), what)] or [pl.DataFrame()])
+    return pl.concat(exporting.export(Path(store), what))
 
 
 def update_catalog(
@@ -69,4 +69,7 @@ def restore(backup: Place, store: Place, *, replace: bool = False) -> None:
 
 def listed(ids: Iterable[str]) -> list[str]:
     """One id is not a list of its letters."""
-    return [ids] if isinstance(ids, str) else list(ids)
+    texts = list(ids) if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]
+    for other in (text for text in texts if not isinstance(text, str)):
+        raise InputError(f"ids are strings, not {other!r}")
+    return texts

@@ -38,7 +38,7 @@ class Recommender:
     def similar(self, item: str, k: int = 10, **filters: Unpack[Filters]) -> pl.DataFrame:
         """`rank`, `item_id`, `score`."""
         self._inner.refresh()
-        return as_frame(self._inner.similar([item], k, _filter(filters)))
+        return as_frame(self._inner.similar(listed(item), k, _filter(filters)))
 
     def close(self) -> None:
         self._inner.close()

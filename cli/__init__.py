@@ -25,6 +25,6 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as on Ctrl-C: commit, then exit
     try:
         app()
-    except (GyrecError, OSError) as error:
+    except (GyrecError, OSError, UnicodeError) as error:
         say(f"error: {error}")
         sys.exit(1)

@@ -50,8 +50,9 @@ def train(
         say("stopped; what was learned is committed, and the same command goes on from there")
         raise
     print(
-        f"{status.events_learned:,} events of {status.users:,} users and {status.items:,} items learned; "
-        f"generation {status.generation} ({time.monotonic() - started:.1f} s)"
+        f"{status.events_learned:,} events ({status.positives:,} positive) of {status.users:,} users "
+        f"and {status.items:,} items learned; generation {status.generation} "
+        f"({time.monotonic() - started:.1f} s)"
     )
     if status.events_rejected:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in status.rejected.items())
@@ -63,7 +64,7 @@ def embed(
     edges: Annotated[Path, typer.Argument(help="A table with the columns source and target.")],
     out: o.RequiredOut,
     dim: o.Dim = None,
-    epochs: Annotated[int | None, typer.Option(min=1, help="Times each edge is learned.")] = None,
+    epochs: Annotated[int | None, typer.Option(min=1, help="Pairs to learn, for each edge.")] = None,
     preset: o.Preset = None,
     seed: o.Seed = None,
     column: o.Column = None,

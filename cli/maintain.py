@@ -87,11 +87,19 @@ def forget(
 ) -> None:
     """Erase users or withdraw items for good, also while the store is being trained."""
     from .. import api
+    from ..pipeline.forgetting import strangers
 
+    unknown = [
+        (kind, id_)
+        for kind, ids in (("user", user), ("item", item))
+        for id_ in strangers(store, f"{kind}s", ids or [])
+    ]
     if not api.forget(store, users=user or (), items=item or ()):
         say("no longer served, but still on disk: the store's writer is busy. Run this again when it is done")
         raise typer.Exit(1)
-    print("erased")
+    for kind, id_ in unknown:
+        say(f"there was no {kind} {id_!r} to erase; events with exactly that id are dropped from now on")
+    print(f"erased {len(user or []) + len(item or []) - len(unknown)}")
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """How much the store keeps, in RAM and on disk."""
 
+import os
 from typing import Annotated, Literal
 
 from msgspec import Meta, field
@@ -9,25 +10,25 @@ from .section import Section
 from .units import parse_duration, parse_size
 
 TableName = Literal["users", "items", "features"]
-LEAST_MEMORY = 2**20
+LEAST_MEMORY, UNLIMITED = 2**20, "none"
 
 
 class Limits(Section, frozen=True):
     max_rows: Annotated[int, Meta(ge=1, description="Past this, the least recently used rows go")] = (
         50_000_000
     )
-    max_bytes: Annotated[str | None, Meta(description="The same cap as a size, such as `20GB`")] = None
-    idle: Annotated[
-        str | None, Meta(description="Rows unused for this much event time go, such as `90d`")
-    ] = None
+    max_bytes: Annotated[str, Meta(description="The same cap as a size, such as `20GB`")] = UNLIMITED
+    idle: Annotated[str, Meta(description="Rows unused for this much event time go, such as `90d`")] = (
+        UNLIMITED
+    )
     admit_after: Annotated[
         int, Meta(ge=1, le=255, description="An id gets a row when it has been seen this often")
     ] = 1
 
     def __post_init__(self) -> None:
-        if self.max_bytes is not None:
+        if self.max_bytes != UNLIMITED:
             parse_size(self.max_bytes)
-        if self.idle is not None:
+        if self.idle != UNLIMITED:
             parse_duration(self.idle)
 
 
@@ -40,3 +41,5 @@ class StoreSettings(Section, frozen=True):
     def __post_init__(self) -> None:
         if parse_size(self.memory) < LEAST_MEMORY:
             raise InputError(f"memory of {self.memory!r} is under 1MB; give a size such as 512MB")
+        if parse_size(self.memory) > 2 * (total := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
+            raise InputError(f"memory of {self.memory!r} is far more than this machine's {total >> 20}MB")

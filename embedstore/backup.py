@@ -2,8 +2,8 @@
 
 import hashlib
 import shutil
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import msgspec
@@ -14,7 +14,7 @@ from . import folder
 from .database import MB, Primary
 from .reader import StoreReader
 
-MANIFEST, RECORDS = "backup.json", "records.arrow"
+MANIFEST, RECORDS, RESTORING = "backup.json", "records.arrow", ".restoring"
 SCHEMA = pa.schema({"key": pa.binary(), "value": pa.binary()})
 RESTORE_MEMORY = 512 * MB
 
@@ -30,7 +30,11 @@ def backup(store: Path, out: Path, add_files: Callable[[Path], None]) -> None:
         raise InputError(f"{out} already exists; a backup goes into a new folder")
     if out.resolve().is_relative_to(store.resolve()):
         raise InputError(f"{out} lies inside the store; keep a backup elsewhere")
-    with StoreReader(store) as reader, _drafted(out) as draft:
+    draft = out.resolve().with_name(f".{out.resolve().name}.draft")
+    with StoreReader(store) as reader, folder.explained(out), ExitStack() as cleanup:
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir(parents=True)
+        cleanup.callback(shutil.rmtree, draft, ignore_errors=True)
         options = pa.ipc.IpcWriteOptions(compression="zstd")
         with pa.ipc.new_stream(draft / RECORDS, SCHEMA, options=options) as records:
             for keys, values in reader.database.scan(b""):
@@ -42,38 +46,41 @@ def backup(store: Path, out: Path, add_files: Callable[[Path], None]) -> None:
         draft.replace(out)
 
 
-def restore(source: Path, store: Path, *, replace: bool) -> None:
-    """Whoever was erased from a store that is replaced stays erased."""
-    files = _verified(source)
-    if replacing := not folder.is_vacant(store):
+def restore(source: Path, store: Path, prepare: Callable[[Path], None], *, replace: bool) -> None:
+    """`prepare` sees the new store before it moves in. Whoever was erased from the old one stays erased."""
+    files, draft = _verified(source), store / RESTORING
+    if not (folder.is_vacant(store) or draft.exists()):
         if not (store / folder.MARKER).exists():
             folder.check_format(store)
         if not replace:
             raise InputError(f"there is a store at {store}; --replace puts the backup in its place")
-        if source.resolve().is_relative_to(store.resolve()):
-            raise InputError(f"{source} lies inside the store that it would replace; move it out first")
-    store = store.resolve()
-    with _drafted(store) as draft:
-        store.mkdir(exist_ok=True)
+    with folder.explained(store):
+        store.mkdir(parents=True, exist_ok=True)
         with folder.lock(store):
-            for name in files - {RECORDS}:
+            # The draft lies inside, since the store's folder may be a mount point.
+            shutil.rmtree(draft, ignore_errors=True)
+            draft.mkdir()
+            for name in files - {RECORDS, folder.ERASURES}:
                 (draft / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(source / name, draft / name)
             with closing(Primary(draft, RESTORE_MEMORY, create=True)) as database:
                 for batch in pa.ipc.open_stream(source / RECORDS):
                     database.write(zip(*batch.to_pydict().values(), strict=True))
                 database.flush()
-            (draft / folder.ERASURES).write_bytes(
-                _erasures(source) + (_erasures(store) if replacing else b"")
-            )
-            folder.mark(draft)
+            prepare(draft)
+            listed = set(_erasures(store).split(b"\n"))
+            with (store / folder.ERASURES).open("ab") as file:
+                file.writelines(b"\n" + line for line in _erasures(source).split(b"\n") if line not in listed)
+            folder.sync(store / folder.ERASURES)
             _sync_all(draft)
-            # The old store is deleted only once the new one is in its place.
-            old = store.with_name(f".{store.name}.replaced")
-            shutil.rmtree(old, ignore_errors=True)
-            store.rename(old)
-            draft.rename(store)
-            shutil.rmtree(old)
+            (store / folder.MARKER).unlink(
+                missing_ok=True
+            )  # until it is back, only a restore will go on here
+            for part in list(draft.iterdir()):
+                shutil.rmtree(store / part.name, ignore_errors=True)
+                part.rename(store / part.name)
+            folder.mark(store)
+            draft.rmdir()
 
 
 def _verified(source: Path) -> set[str]:
@@ -106,16 +113,3 @@ def _erasures(root: Path) -> bytes:
 def _sync_all(root: Path) -> None:
     for path in [*root.rglob("*"), root]:
         folder.sync(path)
-
-
-@contextmanager
-def _drafted(goal: Path) -> Iterator[Path]:
-    """A hidden folder beside the goal, which is removed unless it has been renamed."""
-    draft = goal.resolve().with_name(f".{goal.resolve().name}.draft")
-    try:
-        with folder.explained(goal):
-            shutil.rmtree(draft, ignore_errors=True)
-            draft.mkdir(parents=True)
-            yield draft
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)

@@ -1,5 +1,8 @@
 """RocksDB as the store uses it: one sorted map of bytes, written in atomic batches."""
 
+import os
+import re
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -15,6 +18,7 @@ MB = 2**20
 SCAN_BYTES = 4 * MB
 OPEN_ATTEMPTS = 50
 COMMITS = b"commits"
+DATA_FILE = re.compile(r"CURRENT|IDENTITY|MANIFEST-\d+|\d+\.(sst|log)")
 
 
 class Database:
@@ -94,6 +98,8 @@ class Primary(Database):
                     else:
                         file[key] = value
                 file.finish()
+                # RocksDB drops the file from the page cache, yet its rows are the likeliest to be asked for.
+                shutil.copyfile(self._draft, os.devnull)
                 self._rocks.ingest_external_file([str(self._draft)], moving)
         finally:
             self._draft.unlink(missing_ok=True)
@@ -116,7 +122,6 @@ class Follower(Database):
 
     def __init__(self, store: Path, memory: int) -> None:
         self.store, self._memory = store, memory
-        self._logs = tempfile.TemporaryDirectory(prefix="gyrec-reader-")
         self._open()
 
     def refresh(self) -> None:
@@ -125,36 +130,47 @@ class Follower(Database):
             with explained(self.store):
                 self._rocks.try_catch_up_with_primary()
         if self._file_set() != self._opened_at:
+            earlier = self._links
             self._open()
+            earlier.cleanup()
 
     def close(self) -> None:
         super().close()
-        self._logs.cleanup()
+        self._links.cleanup()
 
     def _open(self) -> None:
-        options = _options(self._memory)
-        access = rocksdict.AccessType.secondary(self._logs.name)
+        """Through a folder of links, since rocksdict writes into whichever folder it opens."""
+        options, source = _options(self._memory), (self.store / DATABASE).resolve()
         for _ in range(OPEN_ATTEMPTS):
-            before = self._file_set()
+            before, links = self._file_set(), tempfile.TemporaryDirectory(prefix="gyrec-reader-")
             try:
                 with explained(self.store):
-                    rocks = rocksdict.Rdict(str(self.store / DATABASE), options, {"default": options}, access)
+                    for file in source.iterdir():
+                        if DATA_FILE.fullmatch(file.name):
+                            Path(links.name, file.name).symlink_to(file)
+                    access = rocksdict.AccessType.secondary(f"{links.name}/logs")
+                    rocks = rocksdict.Rdict(links.name, options, {"default": options}, access)
+                if self._file_set() == before:
+                    self._rocks, self._opened_at, self._links = rocks, before, links
+                    return
             except StoreError:
                 if self._file_set() == before:
+                    links.cleanup()
                     raise
-            else:
-                if self._file_set() == before:
-                    self._rocks, self._opened_at = rocks, before
-                    return
+            links.cleanup()
         raise StoreError(f"the store {self.store} changes faster than it can be opened; try again")
 
-    def _file_set(self) -> tuple[str, int]:
-        """Changes whenever the writer flushes or compacts."""
+    def _file_set(self) -> set[tuple[str, int, int]]:
+        """Changes whenever the writer starts a log, flushes or compacts, or the store is replaced."""
         try:
-            manifest = (self.store / DATABASE / "CURRENT").read_text(errors="replace").strip()
-            return manifest, (self.store / DATABASE / manifest).stat().st_size
-        except (OSError, ValueError):
-            return "", 0
+            with os.scandir(self.store / DATABASE) as files:
+                return {
+                    (file.name, file.inode(), file.stat().st_size if file.name.startswith("MANIFEST") else 0)
+                    for file in files
+                    if file.name.startswith("MANIFEST") or file.name.endswith(".log")
+                }
+        except OSError:
+            return set()
 
 
 def _options(memory: int) -> rocksdict.Options:

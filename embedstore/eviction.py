@@ -8,6 +8,7 @@ from itertools import islice
 
 import numpy as np
 
+from ..config.store import UNLIMITED
 from ..config.units import parse_duration, parse_size
 from .database import Change, Primary
 from .records import StoredTable
@@ -39,12 +40,13 @@ def evict(table: Table, database: Primary, now: int) -> None:
 def _fullness(table: Table) -> float:
     max_bytes = table.limits.max_bytes
     return max(
-        len(table) / table.limits.max_rows, table.info.size / parse_size(max_bytes) if max_bytes else 0
+        len(table) / table.limits.max_rows,
+        table.info.size / parse_size(max_bytes) if max_bytes != UNLIMITED else 0,
     )
 
 
 def _expiry(table: Table, now: int) -> int:
-    if table.limits.idle is None or table.info.oldest is None:
+    if table.limits.idle == UNLIMITED or table.info.oldest is None:
         return NEVER
     idle = parse_duration(table.limits.idle)
     return now - idle if now - table.info.oldest > idle * GRACE else NEVER

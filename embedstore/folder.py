@@ -26,6 +26,8 @@ class Marker(msgspec.Struct):
     format: int
     commits: int = 0
     """The database holds at least this many. RocksDB itself may quietly fall back past a lost file."""
+    erasures: int = 0
+    """And the list of erased ids at least this many."""
 
 
 def check_format(store: Path) -> Marker:
@@ -62,8 +64,8 @@ def vacate(store: Path, *, keep_folder: bool) -> None:
             store.rmdir()
 
 
-def mark(store: Path, commits: int = 0) -> None:
-    write_atomically(store / MARKER, msgspec.json.encode(Marker(FORMAT, commits)))
+def mark(store: Path, commits: int = 0, erasures: int = 0) -> None:
+    write_atomically(store / MARKER, msgspec.json.encode(Marker(FORMAT, commits, erasures)))
 
 
 def lock(store: Path) -> TextIO:

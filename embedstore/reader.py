@@ -19,12 +19,16 @@ class StoreReader:
     def __init__(self, path: Path) -> None:
         marker = check_format(path)
         self.path = path
-        self.database = Follower(path, MEMORY)
-        if (found := self.database.commits()) < marker.commits:
-            self.close()
-            cause = f"it shows {found} of its {marker.commits} commits"
-            raise StoreError(f"the store {path} is damaged; restore a backup ({cause})")
         self.erasures = Erasures(path)
+        self.database = Follower(path, MEMORY)
+        for name, found, known in (
+            ("commits", self.database.commits(), marker.commits),
+            ("erased ids", len(self.erasures.entries), marker.erasures),
+        ):
+            if found < known:
+                self.close()
+                cause = f"it shows {found} of its {known} {name}"
+                raise StoreError(f"the store {path} is damaged; restore a backup ({cause})")
 
     def table(self, name: str) -> StoredTable | None:
         return StoredTable.load(self.database, name)

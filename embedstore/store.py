@@ -134,7 +134,7 @@ class Store:
             self.wait()
             self._database.flush()  # readers then have no log to replay
             with folder.explained(self.path):
-                folder.mark(self.path, self._journal.durable)
+                folder.mark(self.path, self._journal.durable, len(self.erasures.entries))
 
     def __enter__(self) -> Self:
         return self

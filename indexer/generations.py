@@ -101,12 +101,26 @@ class Generations:
 
     def copy_current(self, store: Path) -> None:
         """Make the served generation the only one of another store."""
-        if self.path.exists():
-            with self._updating() as pointer:
-                if number := pointer.current:
-                    copy = Generations(store, self.kind)
-                    shutil.copytree(self.path / str(number), copy.path / str(number))
-                    copy._point(Pointer(number, number, pointer.pinned))
+        copy = Generations(store, self.kind)
+        while number := (pointer := self.pointer()).current:
+            try:
+                shutil.copytree(self.path / str(number), copy.path / str(number))
+                return copy._point(Pointer(number, number, pointer.pinned))
+            except OSError:
+                shutil.rmtree(copy.path, ignore_errors=True)
+                if number == self.pointer().current:  # else it was pruned while being copied
+                    raise
+        return None
+
+    def follow(self, replaced: "Generations") -> None:
+        """Number on from a store that this one replaces, since its readers know generations by number."""
+        with self._updating() as pointer:
+            last = max(replaced.numbers(), default=0)
+            if 0 < pointer.current <= last:
+                (self.path / str(pointer.current)).rename(self.path / str(last + 1))
+                pointer.current = last + 1
+            pointer.latest = max(pointer.current, last)
+            self._point(pointer)
 
     @contextmanager
     def _updating(self) -> Iterator[Pointer]:

@@ -53,7 +53,7 @@ def update_search(
     moved, new = {} if span else reading.positions, clicks.edges_of(reading.clicks, amcad.session_minutes)
     edges = stored.unpack(packed["edges"], clicks.EDGE_SCHEMA)
     edges = pl.concat([edges.with_columns(pl.col("fresh") * int(not state.progress.done)), new])
-    elapsed = state.advance(reading.clicks["timestamp"], span, learns=len(new) > 0)
+    elapsed = state.advance(reading.clicks, span, learns=len(new) > 0)
     state.events_read += reading.events
     state.events_rejected += 0 if span else reading.rejected
     if state.published and catalog.equals(listed) and Generations(path, "search").pointer().latest:

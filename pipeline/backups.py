@@ -20,6 +20,12 @@ def backup(store: Path, out: Path) -> None:
 
 
 def restore(source: Path, store: Path, *, replace: bool = False) -> None:
-    records.restore(source, store, replace=replace)
+    def renumber(draft: Path) -> None:
+        for kind in get_args(Kind):
+            Generations(draft, kind).follow(Generations(store, kind))
+
+    records.restore(source, store, renumber, replace=replace)
     with Store(store, StoreSettings()) as restored:
-        apply_erasures(restored, load_totals(restored.section(SECTION)))
+        totals = load_totals(restored.section(SECTION))
+        totals.erasures_applied = 0  # the list is now that of two stores
+        apply_erasures(restored, totals)

@@ -8,6 +8,7 @@ import polars as pl
 from ..config.store import StoreSettings
 from ..embedstore.folder import StoreBusyError
 from ..embedstore.reader import StoreReader
+from ..embedstore.records import names_of
 from ..embedstore.store import Store
 from ..errors import InputError
 from . import rejects
@@ -38,6 +39,16 @@ def forget(store: Path, users: list[str], items: list[str]) -> bool:
                 time.sleep(0.05)
             reader.refresh()
     return all(forget(other, users, items) for other in others_of(store))
+
+
+def strangers(store: Path, table: str, ids: list[str]) -> list[str]:
+    """The ids that have no row and were not erased before: perhaps mistyped."""
+    names = names_of(pl.Series(ids, dtype=pl.String))
+    with StoreReader(store) as reader:
+        known = reader.erasures.covers_names(table, names)
+        if stored := reader.table(table):
+            known[stored.find(names)[0]] = True
+    return [id_ for id_, found in zip(ids, known, strict=True) if not found]
 
 
 def apply_erasures(store: Store, totals: Totals) -> None:

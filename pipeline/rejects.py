@@ -15,6 +15,7 @@ SECTION = "rejects"
 MAX_BYTES = 64 * 2**20
 WORDS = (r"""[^\s,;|"'{}\[\]:=]+""", r"""[^\t\r\n,;|"]+""")
 """What could be an id in a record that is too broken to parse: a bare word, or a whole field."""
+LEAST_MISPLACED_ID = 5
 
 
 class Kept(msgspec.Struct):
@@ -22,7 +23,7 @@ class Kept(msgspec.Struct):
     next: int = 0
     size: int = 0
     dropped: int = 0
-    """The oldest records, which made room for newer ones."""
+    """Records that made room for newer ones, or were erased with their user."""
 
 
 def keep(store: Store, kept: Kept, rejects: pl.DataFrame) -> None:
@@ -51,6 +52,7 @@ def purge(store: Store, kept: Kept) -> None:
         if len(left := without_erased(rejects, store.erasures)) < len(rejects):
             section.put(key, smaller := _pack(left))
             kept.size -= len(chunk) - len(smaller)
+            kept.dropped += len(rejects) - len(left)
     store.scrub(SECTION)
 
 
@@ -61,7 +63,10 @@ def without_erased(rejects: pl.DataFrame, erasures: Erasures) -> pl.DataFrame:
     user, record = pl.col("user_id"), pl.col("record")
     words = pl.concat_list(record.str.extract_all(pattern) for pattern in WORDS)
     suspects = rejects.select(id=pl.when(user.is_null()).then(words).otherwise(pl.concat_list(user)))
-    suspects = suspects.with_row_index().explode("id").drop_nulls()
+    # A guest's row was parsed, and a short word in it is a quantity rather than a misplaced id.
+    least = (rejects["reason"] == "missing user_id").cast(pl.Int8) * LEAST_MISPLACED_ID
+    suspects = suspects.with_columns(least=least).with_row_index().explode("id")
+    suspects = suspects.filter(pl.col("id").str.len_chars() >= pl.col("least"))
     erased = suspects["index"].filter(erasures.covers("users", suspects["id"]))
     return rejects.filter(~np.isin(np.arange(len(rejects)), erased))
 

@@ -25,7 +25,7 @@ def read_table(
     path: str | Path, required: Sequence[str], optional: Sequence[str] = (), columns: Mapping[str, str] = {}
 ) -> pl.DataFrame:
     """Text columns, `required` then `optional`; null where a cell is empty or a column is absent."""
-    wanted = Columns(required, optional, columns)
+    wanted = Columns(required, optional, columns, lenient=True)
     frames = [pl.DataFrame(schema=dict.fromkeys(wanted.names, pl.String))]
     for chunk in RecordFile(Path(path).expanduser(), wanted, None, table=True).chunks():
         for line, reason in chunk.drop_nulls("reason").select("line", "reason").iter_rows():
@@ -35,7 +35,9 @@ def read_table(
     table = pl.concat(frames, rechunk=True)
     if table.is_empty():
         raise InputError(f"{path} has no rows")
-    return table
+    # What `write_table` guarded from spreadsheets is read back as it was.
+    guarded = pl.all().str.contains("^'" + _FORMULA[1:]) & (Path(path).suffix.lower() in (".csv", ".tsv"))
+    return table.select(pl.when(guarded).then(pl.all().str.slice(1)).otherwise(pl.all()).name.keep())
 
 
 def check_writable(path: str | Path, suffixes: Collection[str] = ()) -> None:

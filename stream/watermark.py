@@ -1,25 +1,46 @@
-""" "Now" in event time: the median of the latest timestamps, which a few stray ones cannot move."""
+"""The present in event time: the median of the latest timestamps, which stray ones cannot move."""
 
 import time
 
 import msgspec
 import numpy as np
+import polars as pl
+import xxhash
 from numpy.typing import NDArray
 
 WINDOW = 101
-FUTURE_MS = 86_400_000
+FUTURE_MS = LEAP_MS = 86_400_000
+WITNESSES, PATIENCE = 5, 5000
+"""A leap is believed once this many users, or events, have made it. One misdated basket is neither."""
 
 
 class Watermark(msgspec.Struct):
     now: int = 0
-    """Epoch milliseconds. It never goes back."""
+    """Epoch milliseconds. Once the window has filled, it never goes back."""
     latest: list[int] = []
+    witnesses: list[int] = []
+    doubted: int = 0
 
-    def advance(self, times: NDArray[np.int64]) -> int:
+    def advance(self, times: NDArray[np.int64], users: pl.Series) -> int:
         horizon = int(time.time() * 1000) + FUTURE_MS
-        if 0 < self.now <= horizon:  # however many there are, times to come are a broken clock
-            times = times[times <= horizon]
-        self.latest = (self.latest + times[-WINDOW:].tolist())[-WINDOW:]
-        if len(self.latest) > 2:
-            self.now = max(self.now, sorted(self.latest)[(len(self.latest) - 1) // 2])
+        sane = times <= horizon
+        # Times to come are a broken clock, unless the whole log is set in the future.
+        if self.now > horizon or (not self.now and len(times) > WINDOW // 2 and not sane.any()):
+            sane[:] = True
+        starting = len(self.latest) < WINDOW
+        self.latest = (self.latest + times[sane][-WINDOW:].tolist())[-WINDOW:]
+        median = sorted(self.latest)[(len(self.latest) - 1) // 2] if self.latest else 0
+        if (
+            starting
+            or median <= self.now + LEAP_MS
+            or self._confirms(users.filter(sane & (times > median - LEAP_MS)))
+        ):
+            self.now = median if starting else max(self.now, median)
+            self.witnesses, self.doubted = [], 0
         return self.now
+
+    def _confirms(self, users: pl.Series) -> bool:
+        some = users.unique(maintain_order=True).head(WITNESSES).cast(pl.Binary)
+        self.witnesses = sorted({*self.witnesses, *map(xxhash.xxh32_intdigest, some)})
+        self.doubted += len(users)
+        return len(self.witnesses) >= WITNESSES or self.doubted >= PATIENCE

@@ -17,6 +17,8 @@ class Columns:
     required: Sequence[str]
     optional: Sequence[str]
     mapping: Mapping[str, str]
+    lenient: bool = False
+    """gyrec's own name will do where a mapped one is absent: one mapping serves a log and its catalog."""
 
     @property
     def names(self) -> list[str]:
@@ -32,6 +34,8 @@ class Columns:
         found = {}
         for name in self.names:
             spelling = self.spelling(name)
+            if self.lenient and fold(spelling) not in folded:
+                spelling = name
             if spelling in header:
                 found[name] = spelling
             elif fold(spelling) in folded:

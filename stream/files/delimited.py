@@ -42,6 +42,9 @@ def find_header(lines: pl.DataFrame, columns: Columns, bare: bool) -> tuple[str,
     one_column = len(required) == 1 and not re.search(f"[{_SEPARATORS}]", top["record"][0])
     if fit(best)[0] or columns.mapping.keys() & required:
         return ("\n", line, header) if one_column and line == top["line"][0] else best
+    numeric = top["record"].str.contains(r"^\s*\d+\s*$")
+    if top.height > 2 and not numeric[0] and numeric[1:].all():
+        return best  # a word above numbers is a header, though not one that is known
     if one_column and 2 * sum(len(row[2]) > 1 for row in rows) <= top.height:
         return "\n", 0, required
     uncommented = top.filter(~pl.col("record").str.contains("^[#%]"))

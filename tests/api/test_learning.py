@@ -108,3 +108,13 @@ def test_embedding_puts_communities_together(tmp_path, preset):
     nearest = (vectors @ vectors.T - 2 * np.eye(200)).argmax(axis=1)
     assert (community[nearest] == community).mean() > 0.95
     assert nodes.equals(api.embed(path, dim=16, preset=preset, epochs=40))
+
+
+def test_one_mapping_serves_a_log_and_a_catalog_with_the_standard_names(tmp_path):
+    path = saved(log([0, 1], [0, 1]).rename({"item_id": "SKU"}), tmp_path / "log.csv")
+    (tmp_path / "catalog.csv").write_text("item_id,in_stock\ni0,no\n")
+    api.train(path, tmp_path / "store", catalog=tmp_path / "catalog.csv", columns={"item_id": "SKU"})
+    with api.Recommender(tmp_path / "store") as recommender:
+        assert recommender.recommend("new")["item_id"].to_list() == ["i1"]
+        with pytest.raises(api.InputError, match="ids are strings"):
+            recommender.recommend(7)

@@ -27,6 +27,7 @@ def each(pattern, damage):
 def sound(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sound")
     api.train(saved(churning(2000), folder / "log.csv"), folder / "store")
+    api.forget(folder / "store", users="u300")
     return folder / "store"
 
 
@@ -43,6 +44,7 @@ def sound(tmp_path_factory):
         (each("db/MANIFEST*", lambda path: path.write_bytes(path.read_bytes()[:-30])), {}, "damaged"),
         (each("db/CURRENT", lambda path: path.unlink()), {}, "damaged"),
         (each("db", shutil.rmtree), {}, "damaged"),
+        (each("erased", lambda path: path.unlink()), {}, "damaged.*0 of its 1 erased ids"),
         (lambda store: None, {"dim": 64}, "dimension 128, not 64"),
     ],
 )
@@ -52,6 +54,17 @@ def test_refused_and_untouched(sound, tmp_path, damage, options, cause):
     with pytest.raises(api.StoreError, match=cause):
         api.train(saved(churning(50, seed=1), tmp_path / "more.csv"), store, **options)
     assert files(store) == before
+
+
+def test_readers_write_nothing(sound, tmp_path):
+    def stamps():
+        return {path: path.stat().st_mtime_ns for path in sound.rglob("*")}
+
+    before = stamps()
+    api.status(sound), api.backup(sound, tmp_path / "backup")
+    with api.Recommender(sound) as recommender:
+        assert len(recommender.recommend("u301")) == 10
+    assert stamps() == before
 
 
 def test_a_folder_of_other_things_is_no_store(tmp_path):

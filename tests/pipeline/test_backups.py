@@ -1,3 +1,4 @@
+import polars as pl
 import pytest
 
 from gyrec import api
@@ -48,3 +49,14 @@ def test_nothing_is_overwritten_unasked(backup, tmp_path):
     (tmp_path / "photos/cat.jpg").write_text("cat")
     assert "not a gyrec store" in refusal("restore", backup, "--store", tmp_path / "photos", "--replace")
     assert (tmp_path / "photos/cat.jpg").exists()
+
+
+def test_an_open_reader_follows_a_replaced_store_and_other_files_stay(backup, tmp_path):
+    store, later = tmp_path / "store", churning(2000, seed=1).with_columns(pl.col("timestamp") + 10**9)
+    api.train(saved(later, tmp_path / "second.csv"), store)
+    (store / "notes.txt").write_text("mine")
+    with api.Recommender(store) as reader:
+        api.restore(backup, store, replace=True)
+        api.train(saved(later.with_columns(item_id="new" + pl.col("item_id")), tmp_path / "third.csv"), store)
+        assert reader.recommend("a stranger")["item_id"].str.starts_with("new").all()
+    assert (store / "notes.txt").exists()

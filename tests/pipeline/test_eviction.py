@@ -50,9 +50,17 @@ def test_an_idle_id_expires_and_comes_back_clean(tmp_path):
         assert len(recommender.recommend("u0", 1000)) == 99  # of 100 items, it has now seen one
 
 
-def test_a_far_future_event_expires_nothing(tmp_path):
-    events = pl.concat([log(np.arange(500) % 50, np.arange(500) % 30), log([0], [0], [20_000 * HOUR])])
+def test_a_misdated_basket_expires_nothing(tmp_path):
+    basket = log([0] * 300, range(300), [20_000 * HOUR] * 300)
+    events = pl.concat([log(np.arange(500) % 50, np.arange(500) % 30), basket])
     assert train(tmp_path, events, users={"idle": "7d"}).users == 50
+
+
+def test_a_remembered_limit_holds_until_it_is_lifted(tmp_path):
+    events = log(range(3000), np.arange(3000) % 9, np.arange(3000) * HOUR)
+    train(tmp_path, events[:1000], users={"idle": "7d"})
+    assert (kept := train(tmp_path, events[:2000]).users) < 250
+    assert train(tmp_path, events, users={"idle": "none"}).users == kept + 1000
 
 
 def test_admission_keeps_one_off_ids_out_and_counts_across_runs(tmp_path):

@@ -97,3 +97,11 @@ def test_another_user_with_a_similar_id_is_untouched(path, tmp_path):
     api.forget(tmp_path / "store", users=[SECRET[:-1], SECRET.lower(), "i1x"])
     assert api.export(tmp_path / "store", "users").equals(before[0])
     assert api.export(tmp_path / "store", "rejects").equals(before[1])
+
+
+def test_a_mistyped_id_is_pointed_out_and_takes_no_guests_rows_along(tmp_path):
+    (tmp_path / "log.csv").write_text(f"user_id,item_id,timestamp,quantity\nbob,a,{START},1\n,b,{START},1\n")
+    api.train(tmp_path / "log.csv", tmp_path / "store")
+    done = gyrec("forget", "--store", tmp_path / "store", "--user", "1", "--user", "bob")
+    assert done.stdout == "erased 1\n" and "no user '1'" in done.stderr
+    assert len(api.export(tmp_path / "store", "rejects")) == 1

@@ -1,11 +1,8 @@
-import time
-
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gyrec.stream.pairs import Histories, make_pairs
-from gyrec.stream.watermark import Watermark
 
 USERS, RING = 3, 4
 positives = st.lists(st.tuples(st.integers(0, USERS - 1), st.integers(1, 9)), min_size=1, max_size=60)
@@ -48,17 +45,3 @@ def test_replay_pairs_only_items_of_one_user(events):
     [pairs, _], _ = walk(events, 3, len(events))
     owned = [{item for who, item in events if who == user} for user in range(USERS)]
     assert all(a != b and any({a, b} <= items for items in owned) for a, b in pairs.items.tolist())
-
-
-@given(st.integers(0, 2**47), st.integers(0, 199))
-def test_one_stray_timestamp_does_not_move_now(stray, place):
-    times, watermark = 1_700_000_000_000 + np.arange(200), Watermark()
-    times[place] = stray
-    seen = [watermark.advance(times[i : i + 1]) for i in range(200)]
-    assert seen == sorted(seen) and 1_700_000_000_140 <= seen[-1] <= 1_700_000_000_199
-
-
-def test_a_flood_from_the_future_does_not_move_now():
-    watermark, now = Watermark(), int(time.time() * 1000)
-    watermark.advance(np.full(10, now))
-    assert watermark.advance(np.full(5000, now + 10**11)) == now

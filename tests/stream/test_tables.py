@@ -34,6 +34,18 @@ def test_formulas_stay_text(tmp_path):
     assert (tmp_path / "out.csv").read_text().split() == expected
 
 
+def test_guarded_ids_read_back_as_they_were(tmp_path):
+    ids = pl.DataFrame({"user_id": ["@bob", "+44 20", "-5", "'tis"]})
+    write_table([ids], tmp_path / "users.csv")
+    assert read_table(tmp_path / "users.csv", ["user_id"]).equals(ids)
+
+
+def test_an_unknown_header_above_numbers_is_not_taken_for_an_id(tmp_path):
+    (tmp_path / "users.csv").write_text("CustomerID\n17850\n13047\n")
+    with pytest.raises(InputError, match="--column user_id="):
+        read_table(tmp_path / "users.csv", ["user_id"])
+
+
 def test_a_failed_write_leaves_the_old_file(tmp_path):
     def frames():
         yield FRAME

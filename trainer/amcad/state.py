@@ -68,14 +68,19 @@ class State(msgspec.Struct):
         learned = (moment.is_between(*earlier, closed="left") for earlier in self.spans)
         return moment.is_between(first, end, closed="left") & ~pl.any_horizontal(False, *learned)
 
-    def advance(self, times: pl.Series, span: Span | None, *, learns: bool) -> int:
-        """Take note of clicks at these times, and return how far event time moved."""
+    def advance(self, clicks: pl.DataFrame, span: Span | None, *, learns: bool) -> int:
+        """Take note of these clicks, and return how far event time moved."""
         before = self.now
         if learns:
             self.progress = Progress(first=self.progress.first and not self.progress.done)
             self.published = False
-        if len(past := times.filter(times <= time.time() * 1000 + FUTURE_MS).sort()):
-            self.now = max(before, self.watermark.advance(past.to_numpy()) or past[0])
+        sane = (
+            clicks.select("timestamp", "person")
+            .filter(pl.col("timestamp") <= time.time() * 1000 + FUTURE_MS)
+            .sort("timestamp")
+        )
+        if len(past := sane["timestamp"]):
+            self.now = max(before, self.watermark.advance(past.to_numpy(), sane["person"].cast(pl.String)))
             end = min(past[-1], self.now + FUTURE_MS) + 1
             if span:
                 self.spans.append((span[0], min(span[1], end)))

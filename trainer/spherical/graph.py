@@ -1,7 +1,8 @@
-"""Embedding any graph: its edges are the pairs."""
+"""Embedding any graph with the same objective and kernel."""
 
 from collections.abc import Iterator
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,19 +10,51 @@ from ...config.model import ModelSettings
 from ...ranking.score import Floats
 from . import kernel
 
-CHUNK = 2**18
+Ints = NDArray[np.int64]
+CHUNK = 2**17
+THIN, MAX_STEPS = 8, 9
+"""A walk from a node with `THIN` neighbours goes on half of the time; from a hub, hardly ever."""
+DEFAULTS = {"sharpness": 1.0, "retention": 1.0}
+"""A graph does not drift, so nothing needs to fade."""
 
 
-def fit_graph(
-    vectors: Floats, edges: NDArray[np.int64], pairs: int, settings: ModelSettings
-) -> Iterator[int]:
-    """Learn `pairs` edges, drawn at random in either direction. Yields how many are done."""
+def usual_pairs(nodes: int, edges: int, settings: ModelSettings) -> int:
+    return 150 * edges if settings.preset == "paper" else 40 * edges + 250 * nodes
+
+
+def fit_graph(vectors: Floats, edges: Ints, pairs: int, settings: ModelSettings) -> Iterator[int]:
+    """Yields how many pairs are done.
+
+    The paper's pairs are the edges. By default every node starts equally many short walks, so that hubs do
+    not take all the training, and a node with few edges learns from further away.
+    """
     rng = np.random.default_rng(settings.seed)
     vectors[:] = kernel.random_vectors(len(vectors), settings.dim, rng)
     sums, ends = np.zeros(len(vectors), np.float32), edges.ravel()
-    for start in range(0, pairs, CHUNK):
-        drawn = rng.integers(len(ends), size=min(CHUNK, pairs - start))
-        anchors, partners = (kernel.Side(vectors, sums, ends[places]) for places in (drawn, drawn ^ 1))
-        kernel.fit(anchors, partners, kernel.objective(settings))
-        yield start + len(drawn)
+    neighbours = ends[np.argsort(ends, kind="stable") ^ 1]
+    starts = np.r_[0, np.cumsum(np.bincount(ends))]
+    for done in range(0, pairs, CHUNK):
+        count = min(CHUNK, pairs - done)
+        if settings.preset == "paper":
+            drawn = rng.integers(len(ends), size=count)
+            first, last = ends[drawn], ends[drawn ^ 1]
+        else:
+            first = rng.integers(len(vectors), size=count)
+            steps = rng.geometric(1 - THIN / (THIN + starts[first + 1] - starts[first])).clip(max=MAX_STEPS)
+            last = _walk(first, steps, rng.random(steps.sum()), starts, neighbours)
+        kernel.fit(
+            kernel.Side(vectors, sums, first), kernel.Side(vectors, sums, last), kernel.objective(settings)
+        )
+        yield done + count
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+@numba.njit(cache=True)
+def _walk(first: Ints, steps: Ints, draws: NDArray[np.float64], starts: Ints, neighbours: Ints) -> Ints:
+    last, drawn = first.copy(), 0
+    for step in range(MAX_STEPS):  # all walks abreast, so that their reads from memory overlap
+        for walk, node in enumerate(last):
+            if step < steps[walk]:
+                last[walk] = neighbours[starts[node] + int(draws[drawn] * (starts[node + 1] - starts[node]))]
+                drawn += 1
+    return last

@@ -59,7 +59,7 @@ class Learner:
         state, users, items = self.state, self.users, self.items
         rng = np.random.default_rng([self._settings.seed, state.events])
         times, positive = events["timestamp"].to_numpy(), events["label"].to_numpy()
-        before, now = self.now, state.watermark.advance(times)
+        before, now = self.now, state.watermark.advance(times, events["user_id"])
         shown = self._admit(items, events["item_id"], rng)
         actors = self._admit(users, events["user_id"].filter(events["label"]), rng)
         # A user who has no row yet still counts towards popularity, but makes no pairs.
