@@ -9,7 +9,18 @@ import subprocess
 import sys
 from pathlib import Path
 
-NAMES = "recall nodes train kernel ingest store_cache store_memory store_churn store_kills".split()
+NAMES = [
+    "recall",
+    "nodes",
+    "train",
+    "kernel",
+    "ingest",
+    "store_cache",
+    "store_commits",
+    "store_memory",
+    "store_churn",
+    "store_kills",
+]
 PAGE = Path(__file__).parent.parent / "docs/benchmarks.md"
 
 

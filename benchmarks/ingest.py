@@ -1,8 +1,8 @@
 """From a topic to a committed store
 
-A million generated events (Zipf, 50,000 users, 20,000 items) as JSON in four partitions of a local broker; median
-of three rounds, from connecting to closing. The bare loops only count what kafka-python's `poll` returns. gyrec
-decodes, pairs, learns and commits.
+A million generated events (Zipf, 50,000 users, 20,000 items) as JSON in four partitions of a local broker;
+median of three rounds, from connecting to closing. The bare loops only count what kafka-python's `poll`
+returns. gyrec decodes, pairs, learns and commits.
 """
 
 import tempfile

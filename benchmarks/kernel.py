@@ -1,13 +1,14 @@
 """The fused kernel
 
-Generated pairs over 100,000 rows, d 128, batch 128, one core, best of three. The torch loop learns the same loss
-with a sparse embedding and sparse Adagrad. Peak is sgemm on 2048² matrices in the BLAS that the kernel calls; the
-kernel is credited only with its three GEMMs.
+Generated pairs over 100,000 rows, d 128, batch 128, one core, best of three. The torch loop learns the same
+loss with a sparse embedding and sparse Adagrad. Peak is sgemm on 2048² matrices in the BLAS that the kernel
+calls; the kernel is credited only with its three GEMMs.
 """
 
 import numpy as np
 import torch
 from scipy.linalg.blas import sgemm
+from threadpoolctl import threadpool_info
 
 from benchmarks.measuring import table, timed
 from gyrec.config.model import ModelSettings
@@ -20,6 +21,7 @@ ROWS, DIM, BATCH = 100_000, 128, 128
 def main():
     kernel.one_core()
     torch.set_num_threads(1)
+    torch.sparse.check_sparse_tensor_invariants.disable()
     rng, settings = np.random.default_rng(0), ModelSettings()
     vectors, sums = kernel.random_vectors(ROWS, DIM, rng), np.zeros(ROWS, np.float32)
     pairs = rng.integers(ROWS, size=(2, 8000 * BATCH))
@@ -44,9 +46,10 @@ def main():
     fused, plain, gemm = np.min([[timed(job) for job in jobs] for _ in range(3)], axis=0)
     fused, plain = pairs.shape[1] / fused, len(batches) * BATCH / plain
     share = fused * 6 * BATCH * DIM / (2 * 2048**3 / gemm)
+    blas = next(pool["architecture"] for pool in threadpool_info() if "scipy.libs" in pool["filepath"])
     table(
-        ["kernel, pairs/s", "torch, pairs/s", "ratio", "share of sgemm peak"],
-        [f"{fused:,.0f}", f"{plain:,.0f}", f"{fused / plain:.1f}x", f"{share:.0%}"],
+        ["BLAS kernels", "kernel, pairs/s", "torch, pairs/s", "ratio", "share of sgemm peak"],
+        [blas, f"{fused:,.0f}", f"{plain:,.0f}", f"{fused / plain:.1f}x", f"{share:.0%}"],
     )
 
 

@@ -1,8 +1,8 @@
 """Recall against the peers
 
-The outside referee trains on everything before each of four cuts in time, and scores Recall@20 on the items that
-known users take next and have not had. The peers are trending at five half-lives, and implicit's ALS, BPR and item
-kNN. gyrec runs with its defaults, which were chosen on these three logs.
+The outside referee trains on everything before each of four cuts in time, and scores Recall@20 on the items
+that known users take next and have not had. The peers are trending at five half-lives, and implicit's ALS,
+BPR and item kNN. gyrec runs with its defaults, which were chosen on these three logs.
 """
 
 import json

@@ -1,9 +1,9 @@
 """A store larger than its memory
 
-A million generated events (Zipf over a million users and a million items, d 64) go into a store that has already
-learned a million. Each figure includes the final commit. The two plain stores have no cache: one reads and writes
-RocksDB around each batch of 8,192 events, the other around each training batch of 128 pairs, and does nothing but
-train. Stalling is the time lost against the same run with no commit before the last.
+A million generated events (Zipf over a million users and a million items, d 64) go into a store that has
+already learned a million. Each figure includes the final commit. The two plain stores have no cache: one
+reads and writes RocksDB around each batch of 8,192 events, the other around each training batch of 128 pairs,
+and does nothing but train.
 """
 
 import shutil
@@ -15,7 +15,6 @@ import rocksdict
 
 from benchmarks.measuring import events, table, timed, zipf
 from gyrec.config.model import ModelSettings
-from gyrec.config.store import StoreSettings
 from gyrec.embedstore.cache import SLOT_OVERHEAD
 from gyrec.embedstore.records import as_bytes
 from gyrec.embedstore.store import CACHE_SHARE
@@ -26,16 +25,12 @@ from gyrec.trainer.spherical import kernel
 EVENTS, IDS, DIM = 1_000_000, 1_000_000, 64
 
 
-def learn(store, log, memory, *, committing=True):
-    """Seconds to the last batch, seconds to the last commit, and the closed writer."""
-    with Writer(store, [], {"model": {"dim": DIM}, "store": {"memory": str(memory)}}, follow=False) as writer:
-        commit, none = writer.store.commit, empty_batch().rejects
-        writer.store.commit = commit if committing else lambda: None
-        learning = timed(
-            lambda: [writer.absorb(Batch(part, none, {}, 0)) for part in log.iter_slices(BATCH_EVENTS)]
-        )
-        writer.store.commit = commit
-        return learning, learning + timed(writer.commit), writer
+def learn(store, log, memory):
+    """Seconds to the end of the last commit, and the closed writer."""
+    layer, none = {"model": {"dim": DIM}, "store": {"memory": str(memory)}}, empty_batch().rejects
+    with Writer(store, [], layer, follow=False) as writer:
+        batches = [Batch(part, none, {}, 0) for part in log.iter_slices(BATCH_EVENTS)]
+        return timed(lambda: [*map(writer.absorb, batches), writer.commit()]), writer
 
 
 def through_rocksdb(folder, rng, pairs):
@@ -68,33 +63,28 @@ def main():
     earlier, log = (events(zipf(rng, EVENTS, IDS), zipf(rng, EVENTS, IDS), start) for start in (0, EVENTS))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        pairs = learn(folder / "warm", earlier, "8GB")[2].learner.state.pairs
+        pairs = learn(folder / "warm", earlier, "8GB")[1].learner.state.pairs
 
-        def again(memory, part=log, **options):
+        def again(memory):
             shutil.rmtree(folder / "copy", ignore_errors=True)
-            return learn(shutil.copytree(folder / "warm", folder / "copy"), part, memory, **options)
+            return learn(shutil.copytree(folder / "warm", folder / "copy"), log, memory)
 
-        _, whole, writer = again("8GB")
+        whole, writer = again("8GB")
         pairs, tables = writer.learner.state.pairs - pairs, writer.store.tables.values()
         rows, each = sum(map(len, tables)), sum(1 / (t.stored.dtype.itemsize + SLOT_OVERHEAD) for t in tables)
         tenth = int(rows / 10 / each * 2 / CACHE_SHARE)
         rates = {
             f"all {rows:,} rows in RAM": EVENTS / whole,
-            f"a tenth in RAM ({tenth >> 20} MB)": (rate := EVENTS / again(tenth)[1]),
-            "RocksDB for each batch of events": EVENTS / again("1MB")[1],
+            f"a tenth in RAM ({tenth >> 20} MB)": (rate := EVENTS / again(tenth)[0]),
+            "RocksDB for each batch of events": EVENTS / again("1MB")[0],
             "RocksDB for each training batch": EVENTS
             / pairs
             / through_rocksdb(folder / "plain", rng, 512_000),
         }
-        default = StoreSettings().memory
-        with_, without = np.min(
-            [[again(default, committing=c)[0] for c in (True, False)] for _ in range(2)], axis=0
-        )
     table(
         ["", "events/s", "a tenth in RAM is"],
         *([k, f"{v:,.0f}", f"{rate / v:.2f}x"] for k, v in rates.items()),
     )
-    print(f"\nWith the default memory, commits stall training for {1 - without / with_:.1%} of the time.")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Disk under endless churn
 
-Generated events whose ids never stop changing, at d 64, with each table capped at 50,000 rows. The database's size
-is sampled after every batch.
+Generated events whose ids never stop changing, at d 64, with each table capped at 50,000 rows. The database's
+size is sampled after every batch.
 """
 
 import tempfile

@@ -1,8 +1,9 @@
 """Random kills
 
-Training on a generated log, with a small cache, a cap, expiry and admission, is killed with SIGKILL at random moments
-and restarted until it ends. Every stored byte of rows, histories and state is then compared with an unbroken run's.
-Each start is a fork of a process that has loaded gyrec, so that kills land in the work and not in imports.
+Training on a generated log, with a small cache, a cap, expiry and admission, is killed with SIGKILL at random
+moments and restarted until it ends. Every stored byte of rows, histories and state is then compared with an
+unbroken run's. Each start is a fork of a process that has loaded gyrec, so that kills land in the work and
+not in imports.
 """
 
 import os

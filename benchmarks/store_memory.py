@@ -1,7 +1,7 @@
 """Ten million ids in fixed memory
 
-`gyrec train --dim 64 --memory 512MB`, start to exit, on generated logs in which every event brings a new user and
-a new item. The peak includes reading the file and publishing the index.
+`gyrec train --dim 64 --memory 512MB`, start to exit, on generated logs in which every event brings a new user
+and a new item. The peak includes reading the file and publishing the index.
 """
 
 import json

@@ -1,7 +1,8 @@
 """Commands, start to exit
 
-Each command in a new process. The retail log has 398k events; the others are generated (Zipf, a user for every 20
-events and an item for every 100). "First run" includes compiling the kernels, which happens once after an install.
+Each command in a new process. The retail log has 398k events; the others are generated (Zipf, a user for
+every 20 events and an item for every 100). "First run" includes compiling the kernels, which happens once
+after an install.
 """
 
 import os

@@ -10,8 +10,9 @@ from . import Settings
 PREAMBLE = """\
 # Configuration
 
-Settings come from a TOML file (`--config gyrec.toml`), then the environment, then the command's options; the later
-wins. `GYREC_STORE__MEMORY=2GB` sets `memory` in `[store]`. A mistyped key is an error that suggests the right one.
+Settings come from a TOML file (`--config gyrec.toml`), then the environment, then the command's options;
+the later wins. `GYREC_STORE__MEMORY=2GB` sets `memory` in `[store]`. A mistyped key is an error that
+suggests the right one.
 
 This page is generated from the schema in `config/`.
 """

@@ -38,8 +38,10 @@ class Pairs(NamedTuple):
 def make_pairs(
     users: Ints, items: Keys, times: Ints, histories: Histories, replay: int, rng: np.random.Generator
 ) -> Pairs:
-    """Each positive pairs with its user's last item. Each round of `replay` draws an item from the history,
-    and pairs it with the positive and with the item drawn before. Replaying histories, not a buffer of old pairs, needs no memory and touches no inactive user.
+    """Each positive pairs with its user's last item.
+
+    Each round of `replay` draws an item from the history, and pairs it with the positive and with the item
+    drawn before. Unlike a buffer of old pairs, that needs no memory and touches no inactive user.
     """
     return Pairs(*_walk(users, items, times, histories, rng.random((len(users), replay), np.float32)))
 
