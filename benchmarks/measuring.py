@@ -41,7 +41,8 @@ def command(*arguments, **options):
     """Run gyrec; return seconds from start to exit, and its peak resident megabytes."""
     # A child's peak starts at its parent's size, so a small process stands in between.
     watcher = (
-        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
+        "import resource, subprocess, sys;"
+        "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
     started = time.perf_counter()

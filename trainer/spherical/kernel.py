@@ -140,8 +140,7 @@ def _fetch(side: Side, pair: int) -> None:
             _prefetch(side.vectors.ctypes.data + row * width + offset)
 
 
-@intrinsic
-def _prefetch(context: Any, address: Any) -> Any:
+def _prefetching(context: Any, address: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
@@ -149,6 +148,9 @@ def _prefetch(context: Any, address: Any) -> Any:
         builder.call(function, [builder.inttoptr(arguments[0], pointer), flag(0), flag(2), flag(1)])
 
     return numba.void(numba.int64), emit
+
+
+_prefetch: Any = intrinsic(_prefetching)
 
 
 @compiled
