@@ -10,11 +10,14 @@ it.
 import json
 import os
 import random
+import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -63,7 +66,9 @@ def soak(minutes, cluster, topic, commands):
     producer = Producer({"bootstrap.servers": cluster.address, "log_level": 0, **patient})
     victims = {name: command for name, command in commands.items() if name != "witness"} | {"broker": cluster}
     sent, next_kill = 0, 30 * TICKS_A_SECOND
-    for tick in range(int(minutes * 60 * TICKS_A_SECOND)):
+    enough = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: enough.set())  # it ends early, and still reports
+    for tick in takewhile(lambda _: not enough.is_set(), range(int(minutes * 60 * TICKS_A_SECOND))):
         for user, item in zip(zipf(rng, EVENTS_A_TICK, 5000), zipf(rng, EVENTS_A_TICK, 2000), strict=True):
             event = json.dumps({"user_id": f"u{user}", "item_id": f"i{item}", "timestamp": FIRST_TIME + sent})
             value = event if sent % POISON_EVERY != POISON_EVERY - 1 else "poison"
@@ -122,7 +127,7 @@ def main(minutes=20.0):
         each_once = sorted(time for _, _, time, _ in Reader().read(pairs.url)) == wanted
     table(["", "events", "poison"], *([name, f"{a:,}", f"{b:,}"] for name, (a, b) in counts.items()))
     print(f"\nThe pairs topic yields each event's own time once: {each_once}.")
-    print(f"Kills: {dict(sorted(kills.items()))}.")
+    print(f"Kills in {len(memory) / 60:.1f} minutes of traffic: {dict(sorted(kills.items()))}.")
     print(f"Exits of their own: { {name: command.own_exits for name, command in commands.items()} }.")
     print("The witness's median MB by fifth:", [round(np.median(part)) for part in np.array_split(memory, 5)])
     assert each_once and len(set(counts.values())) == 1

@@ -164,8 +164,9 @@ def free_ports(count):
 
 
 def _wait_until_ready(address, process, log):
-    deadline = time.monotonic() + 120
-    while process.poll() is None and time.monotonic() < deadline:
+    for _ in range(600):
+        if process.poll() is not None:
+            break
         if "Kafka Server started" in log.read_text():
             with suppress(KafkaError):
                 KafkaAdminClient(bootstrap_servers=address).close()

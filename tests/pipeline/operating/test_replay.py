@@ -8,6 +8,8 @@ import pytest
 from gyrec import api
 from gyrec.errors import InputError
 from gyrec.stream import history
+from gyrec.synthetic.marketplace import marketplace
+from gyrec.trainer.amcad import training
 from tests.running import eventually, gyrec, refusal, started
 from tests.stream.reading import START, events, messages, save
 
@@ -132,3 +134,17 @@ def test_the_dimension_does_not_change_under_a_running_trainer(topic, store):
     with api.run(topic.url, store, **SMALL), pytest.raises(api.StoreError, match="stop the trainer"):
         api.replay(topic.url, store, dim=16)
     assert api.replay(topic.url, store, dim=16).events == 300
+
+
+def test_the_search_model_moves_to_the_new_store_and_goes_on_learning(topic, store, tmp_path, monkeypatch):
+    monkeypatch.setattr(training, "LEAST_FIRST_STEPS", 5)
+    searches, catalog = marketplace(items=60, sessions=300)
+    searches.write_parquet(log := tmp_path / "searches.parquet")
+    catalog.write_parquet(listing := tmp_path / "catalog.parquet")
+    api.amcad(log, store, catalog=listing, settings={"amcad": {"dim": 8, "batch_size": 32, "max_rounds": 1}})
+    found, before = api.Searcher(store).search(catalog["title"][0], 5), api.status(store)
+    api.replay(topic.url, store, **SMALL)
+    assert api.Searcher(store).search(catalog["title"][0], 5).equals(found)
+    assert api.status(store).tables["features"] == before.tables["features"]
+    api.amcad(log, store)  # it needs no catalog, and finds nothing new
+    assert api.status(store).indices["search"].generation == before.indices["search"].generation
