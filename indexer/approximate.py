@@ -4,6 +4,8 @@ All segments of a generation share the cells' centres. An item's prior rides alo
 the scan ranks by the whole score.
 """
 
+from typing import Any
+
 import faiss
 import numpy as np
 from numpy.typing import NDArray
@@ -22,14 +24,18 @@ Bytes = NDArray[np.uint8]
 class Codes:
     def __init__(self, serialized: Bytes) -> None:
         self._serialized = serialized  # faiss reads it in place
-        self._index = faiss.read_index(faiss.ZeroCopyIOReader(faiss.swig_ptr(serialized), serialized.size))
+        reader = faiss.ZeroCopyIOReader(faiss.swig_ptr(serialized), serialized.size)  # type: ignore[attr-defined]
+        self._index: Any = faiss.read_index(reader)
 
     def search(self, queries: Floats, cells: Ints, k: int, open_bits: Bytes) -> Ints:
         """Candidates for each `extended` query among the open rows of its cells. Both are padded with -1."""
         faiss.omp_set_num_threads(1)  # waking a team of threads costs more than one scan
         shape, pointer = (len(queries), k + SPARE), faiss.swig_ptr
         scores, rows, unused = np.empty(shape, "f4"), np.empty(shape, "i8"), np.zeros(cells.shape, "f4")
-        options, selector = faiss.SearchParametersIVF(), faiss.IDSelectorBitmap(open_bits)
+        options, selector = (
+            faiss.SearchParametersIVF(),
+            faiss.IDSelectorBitmap(len(open_bits), pointer(open_bits)),
+        )
         options.nprobe, options.sel = cells.shape[1], selector
         # The Python wrapper of this method takes no options.
         self._index.search_preassigned_c(
@@ -41,7 +47,7 @@ class Codes:
 def find_centres(sample: Floats, count: int) -> Floats:
     means = faiss.Kmeans(sample.shape[1], count, niter=6, spherical=True, min_points_per_centroid=1)
     means.train(sample[: count * SAMPLES_PER_CELL])
-    return means.centroids
+    return np.asarray(means.centroids)
 
 
 def encode(centres: Floats, vectors: Floats, prior: Floats) -> tuple[Bytes, NDArray[np.int16]]:
@@ -59,7 +65,7 @@ def encode(centres: Floats, vectors: Floats, prior: Floats) -> tuple[Bytes, NDAr
         some = vectors[rows]
         cells[rows] = nearest = (some @ centres.T).argmax(axis=1)
         points = extended(some, prior[rows])
-        index.add_core(len(rows), *map(faiss.swig_ptr, (points, rows, nearest)))
+        index.add_core(len(rows), faiss.swig_ptr(points), faiss.swig_ptr(rows), faiss.swig_ptr(nearest))
     return faiss.serialize_index(index), cells
 
 

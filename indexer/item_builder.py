@@ -21,7 +21,7 @@ MAX_CELLS, LEAST_PER_CELL = 1024, 8
 HEAD = 2048
 """Items of high prior suit too many tastes to be found by direction, so they are always scored."""
 FETCH_CHUNK = 16_384
-RESCORE_MS, RESCORE_EVENTS_PER_ITEM = 60_000, 0.05
+RESCORE_MS, RESCORE_EVENTS_PER_ITEM = 60_000, 0.25
 """After this much event time or learning, all items get a new prior, and search is tuned again."""
 LEAST_SPREAD, JUDGED_ITEMS = 0.01, 100
 
@@ -89,7 +89,7 @@ class ItemBuilder:
             draft.append(f"{name}.counts", rows.fields["counts"])
             draft.append(f"{name}.counted_at", rows.fields["counted_at"])
             segments[-1].rows += len(rows.keys)
-            total, learned = total + vectors.sum(axis=0), learned + np.count_nonzero(rows.fields["adagrad"])
+            total, learned = total + vectors.sum(axis=0), learned + int(vectors.any(axis=1).sum())
         if learned >= JUDGED_ITEMS:
             self._facts.spread = 1 - float(np.linalg.norm(total) / learned)
         return segments

@@ -52,8 +52,10 @@ class ItemIndex:
         self.generation, self.facts = generation, generation.facts(Facts)
         self.prior, self.trending, self.live = (generation[name] for name in ("prior", "trending", "live"))
         segments = self.facts.segments
-        known: dict[str, _Part] = earlier._parts if earlier else {}
-        self._parts = {s.name: known.get(s.name) or _open(generation, s.name) for s in segments}
+        known = earlier._parts if earlier else {}
+        self._parts: dict[str, _Part] = {
+            s.name: known.get(s.name) or _open(generation, s.name) for s in segments
+        }
         self._starts = np.cumsum([0] + [segment.rows for segment in segments])
         self._placed = list(zip(self._starts.tolist(), self._parts.values(), strict=False))
         self._no_bias = np.zeros(len(self.prior), np.float32)

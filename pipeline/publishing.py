@@ -63,7 +63,8 @@ class Publisher:
         changed = None if noted is None else np.unique(np.concatenate([np.empty(0, np.uint64), *noted]))
         with self._reading() as reader:
             basis, users, items = _basis(reader), reader.table("users"), reader.table("items")
-            latest = (opened := self._open(self._generations.pointer().latest)) and opened.facts(Facts)
+            opened = self._open(self._generations.pointer().latest)
+            latest = opened.facts(Facts) if opened else None
             tried = basis in (latest and latest.basis, self._held_back)
             if not (basis and users and items) or (tried and not (always or noted)):
                 self._last = earlier

@@ -113,7 +113,9 @@ class Recommender:
         """By cosine. An item that nothing has been learned of yet has no neighbours."""
         view, keys = self.view, keys_of(items)
         rows, queries = view.index.locate(keys), np.arange(len(items))
-        for place in np.flatnonzero((rows < 0) | np.isin(keys, self.reader.erasures.hashes("items"))):
+        for place in np.flatnonzero(
+            (rows < 0) | np.isin(keys, self.reader.erasures.hashes("items"))
+        ).tolist():
             raise UnknownItemError(
                 f"there is no item {items[place]!r} in generation {view.index.generation.number}"
             )
@@ -171,7 +173,7 @@ def _recommend(
     tastes = np.float32(weights[0]) * (mean if own is None else own) + np.float32(weights[1]) * mean
 
     requests, open_ = np.concatenate([requests, seen[0]]), view.select(filter_)
-    top, personal = Top.empty(count, _checked(k)), tastes.any(axis=1)
+    top, personal = Top.empty(count, _checked(k)), np.count_nonzero(tastes, axis=1) > 0
     if personal.any():
         theirs = personal[requests]
         barred = Barred.of((np.cumsum(personal) - 1)[requests[theirs]], rows[theirs], int(personal.sum()))
@@ -192,7 +194,7 @@ def _recommend(
 def _answers(index: ItemIndex, top: Top) -> Answers:
     filled = top.rows >= 0
     requests = np.nonzero(filled)[0]
-    ranks = np.cumsum(filled, axis=1)[filled]
+    ranks = filled.astype(np.int64).cumsum(axis=1)[filled]
     return Answers(index.generation.number, requests, ranks, index.ids(top.rows[filled]), top.scores[filled])
 
 

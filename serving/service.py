@@ -3,9 +3,13 @@
 from contextlib import suppress
 from pathlib import Path
 
+import polars as pl
+
 from ..ranking.rows import HISTORY
 from .recommender import NotReadyError, Recommender
+from .search import TARGETS
 from .searcher import Searcher, View
+from .stock import folded, keys_of
 
 
 class SteadySearcher(Searcher):
@@ -51,6 +55,22 @@ class Service:
             with suppress(NotReadyError):
                 return self.searcher.view.search.index.generation.number
             raise
+
+    def has_item(self, item: str) -> bool:
+        with suppress(NotReadyError):
+            if self.recommender.view.index.locate(keys_of([item]))[0] >= 0:
+                return True
+        with suppress(NotReadyError):
+            index = self.searcher.view.search.index
+            return any(index.find(kind, pl.Series([item]))[0] >= 0 for kind in TARGETS.values())
+        return False
+
+    def has_category(self, name: str) -> bool:
+        for source in (self.recommender, self.searcher):
+            with suppress(NotReadyError):
+                catalog = source.view.catalog
+                return bool(catalog and folded(name) in map(folded, catalog.categories))
+        return False
 
     def close(self) -> None:
         self.recommender.close()

@@ -41,9 +41,9 @@ class Stock:
         return _among(self._keys, np.sort(keys_of(ids)))
 
     def _within(self, categories: Sequence[str]) -> Mask:
-        wanted = {category.strip().casefold() for category in categories}
+        wanted = set(map(folded, categories))
         known = self._catalog.categories if self._catalog else [""]
-        return self._open & np.array([name.strip().casefold() in wanted for name in known]).take(self._codes)
+        return self._open & np.array([folded(name) in wanted for name in known]).take(self._codes)
 
 
 @numba.njit(cache=True, nogil=True)
@@ -56,6 +56,10 @@ def _among(keys: Keys, ordered: Keys) -> Mask:
         if possible[key >> 48]:
             found[row] = ordered[min(np.searchsorted(ordered, key), len(ordered) - 1)] == key
     return found
+
+
+def folded(category: str) -> str:
+    return category.strip().casefold()
 
 
 def keys_of(ids: Sequence[str]) -> Keys:

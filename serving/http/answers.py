@@ -53,9 +53,19 @@ def add_answers(app: FastAPI, service: Service) -> None:
             count, requests, ids, scores, answers.why, service.recommender.titles
         )
 
+    def split_lists(ask: s.Options) -> None:
+        """In a URL, `a,b` is two values, unless something really has that name."""
+        for name in ask.model_fields_set & {"category", "allow", "deny", "recent", "clicked"}:
+            exists = service.has_category if name == "category" else service.has_item
+            lists = (
+                text.split(",") if "," in text and not exists(text) else [text] for text in getattr(ask, name)
+            )
+            setattr(ask, name, [value for values in lists for value in values if value])
+
     @app.get("/v1/recommend", response_model=s.Answer, name="recommend")
     async def recommend_one(ask: Annotated[s.Recommend, Query()]) -> Response:
         """What a user or a visitor has not had yet. With neither, or an unknown one, what is trending."""
+        split_lists(ask)
         users, visits = [ask.user] if ask.user else [], [ask.recent] if ask.recent or not ask.user else []
         if _is_quick(ask):
             return _one(recommend(users, visits, ask))
@@ -64,6 +74,7 @@ def add_answers(app: FastAPI, service: Service) -> None:
     @app.get("/v1/similar", response_model=s.Answer, name="similar")
     async def similar_one(ask: Annotated[s.Similar, Query()]) -> Response:
         """The items nearest to one, by cosine."""
+        split_lists(ask)
         if _is_quick(ask):
             return _one(similar([ask.item], ask))
         return _one(await run_in_threadpool(similar, [ask.item], ask))
@@ -71,6 +82,7 @@ def add_answers(app: FastAPI, service: Service) -> None:
     @app.get("/v1/search", response_model=s.Answer, name="search")
     def search_one(ask: Annotated[s.Search, Query()]) -> Response:
         """Items or ads for a query, and for what the visitor has just clicked."""
+        split_lists(ask)
         return _one(search([ask.q], [ask.clicked], ask.target, ask))
 
     @app.post("/v1/recommend", response_model=s.BatchAnswer)

@@ -10,7 +10,8 @@ from ..searcher import MAX_CLICKED
 from ..stock import Filter
 
 MAX_BATCH, MAX_RESULTS, MAX_LISTED, MAX_EVENTS, MAX_QUERY = 1000, 100_000, 100_000, 50_000, 1000
-Id = Annotated[str, Field(min_length=1, max_length=4096)]
+MAX_URL = 65_535
+Id = Annotated[str, Field(max_length=MAX_URL)]
 Text = Annotated[str, Field(max_length=MAX_QUERY)]
 Visit = Annotated[list[Id], Field(max_length=MAX_CLICKED, fail_fast=True)]
 Listed = Annotated[list[Id], Field(max_length=MAX_LISTED, fail_fast=True)]

@@ -51,6 +51,26 @@ def test_filters_still_fill_k(shared, route):
     assert ids(shared, route, category="no such aisle") == []
 
 
+@each_route
+def test_lists_in_a_url_may_be_empty_or_have_commas(shared, route):
+    best = ids(shared, route, k=2)
+    assert ids(shared, route, k=2, deny="", category="") == best
+    assert ids(shared, route, deny=",".join(best)) == ids(shared, route, deny=best)
+    assert ids(shared, route, category="toys, bath") == ids(shared, route, category=["toys", "bath"]) != []
+    assert ids(shared, "search", clicked="") == ids(shared, "search")
+
+
+def test_a_name_with_a_comma_is_one_name(client, store):
+    client.post("/v1/events", json=[{"user_id": "u", "item_id": "sku-1,sku-2"}])
+    update_catalog(
+        store, pl.DataFrame({"item_id": "sku-9", "title": "x", "category": "toys, bath", "in_stock": True})
+    )
+    eventually(lambda: ids(client, "recommend", allow="sku-1,sku-2") == ["sku-1,sku-2"])
+    eventually(
+        lambda: [item["item_id"] for item in ask(client, "recommend", category="Toys, bath")] == ["sku-9"]
+    )
+
+
 @pytest.mark.parametrize(
     ("route", "field", "single", "values"),
     [
