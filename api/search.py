@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from contextlib import nullcontext
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Unpack
 
@@ -16,13 +15,11 @@ from ..pipeline.totals import settings_for
 from ..trainer.amcad.state import Span, State
 from .learning import Options, Sources, layer_of, specs
 from .maintenance import Place, listed
+from .operating import Moment, _milliseconds
 from .recommending import Filters, _filter
 
 if TYPE_CHECKING:
     from ..pipeline.amcad_evaluation import Figures
-
-Moment = str | datetime | None
-"""In ISO 8601, and in UTC unless it names a zone."""
 
 
 def amcad(
@@ -30,8 +27,8 @@ def amcad(
     store: Place,
     *,
     catalog: Place | None = None,
-    since: Moment = None,
-    until: Moment = None,
+    since: Moment | None = None,
+    until: Moment | None = None,
     **options: Unpack[Options],
 ) -> State:
     """Train or update the search model, and publish its indices."""
@@ -52,7 +49,12 @@ def amcad(
 
 
 def evaluate(
-    sources: Sources, store: Place, *, since: Moment = None, until: Moment = None, **options: Unpack[Options]
+    sources: Sources,
+    store: Place,
+    *,
+    since: Moment | None = None,
+    until: Moment | None = None,
+    **options: Unpack[Options],
 ) -> "Figures":
     """AUC, hit rate and nDCG of the published search index on a later log, of which it learns nothing."""
     from ..pipeline import amcad_evaluation
@@ -88,18 +90,10 @@ class Searcher:
         return found.rows.drop("request")
 
 
-def _span(since: Moment, until: Moment) -> Span | None:
+def _span(since: Moment | None, until: Moment | None) -> Span | None:
     if since is None and until is None:
         return None
-    span = (0 if since is None else _milliseconds(since), 2**62 if until is None else _milliseconds(until))
+    span = (_milliseconds(since, "beginning", 0), _milliseconds(until, "end", 2**62))
     if span[0] >= span[1]:
         raise InputError(f"since ({since}) must be earlier than until ({until})")
     return span
-
-
-def _milliseconds(moment: str | datetime) -> int:
-    try:
-        parsed = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
-    except ValueError as error:
-        raise InputError(f"{moment!r} is not a time such as 2026-01-31 or 2026-01-31T08:00+01:00") from error
-    return int(parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp() * 1000)

@@ -1,11 +1,12 @@
 """Next-day quality of the search model's variants: train on the first 80% of a log, score on the rest.
 
     python benchmarks/amcad_quality.py DATA OUT.jsonl SETTINGS... [--seeds 5]
-    python benchmarks/amcad_quality.py DATA OUT.jsonl --update
+    python benchmarks/amcad_quality.py DATA OUT.jsonl (--update | --blend)
 
 DATA is `generated`, or a folder with events.parquet and catalog.parquet. Each of SETTINGS is a name from
 VARIANTS, or changes such as spaces=EE,dim=16. Runs that OUT already holds are not repeated.
 --update compares learning the last day but one alone with learning all days anew.
+--blend compares the model alone with search as it is served.
 """
 
 import argparse
@@ -102,6 +103,16 @@ def variants(args, work):
         )
 
 
+def blend(args, work):
+    events, catalog = load(args.data, work)
+    past, future = events[: len(events) * 4 // 5], events[len(events) * 4 // 5 :]
+    key = pl.col("query").str.to_lowercase().str.strip_chars()
+    unseen = future.filter(~key.is_in(past.select(key).to_series().implode()))
+    train(work / "store", past, catalog, {})
+    parts = {"all queries": future, "unseen queries": unseen}
+    report(args, {name: score(work / "store", part, catalog, served=True) for name, part in parts.items()})
+
+
 def update(args, work):
     events, catalog = load(args.data, work, sessions=args.sessions, days=30)
     day = (pl.col("timestamp").max() - pl.col("timestamp")) // DAY
@@ -115,6 +126,10 @@ def update(args, work):
     figures["update over retrain"] = {
         name: value / figures["retrain"][name] for name, value in figures["update"].items()
     }
+    report(args, figures)
+
+
+def report(args, figures):
     args.out.write_text(json.dumps(figures) + "\n")
     for name, each in figures.items():
         print(name, {k: round(v, 4) for k, v in each.items() if "100" not in k and "ndcg" not in k})
@@ -128,8 +143,9 @@ if __name__ == "__main__":
     parser.add_argument("out", type=Path)
     parser.add_argument("settings", nargs="*", default=["full"])
     parser.add_argument("--seeds", type=int, default=1)
-    parser.add_argument("--update", action="store_true")
+    for task in (update, blend):
+        parser.add_argument(f"--{task.__name__}", dest="task", action="store_const", const=task)
     parser.add_argument("--sessions", type=int, default=100_000, help="of the generated log, with --update")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, threadpool_limits(1):
-        (update if args.update else variants)(args, Path(folder))
+        (args.task or variants)(args, Path(folder))

@@ -255,7 +255,7 @@ def test_a_bare_log_in_chinese_is_enough(tmp_path):
     ("events", "options", "cause"),
     [
         (OLD.drop("query"), {}, "no positive event has a query"),
-        (OLD, {"since": "soon"}, "not a time"),
+        (OLD, {"since": "soon"}, "no time"),
         (OLD, {"since": "2030-01-01"}, "no positive event"),
         (OLD, {"catalog": CATALOG.with_columns(kind=pl.lit("banner"))}, "give item or ad"),
         (OLD, {"catalog": CATALOG.drop("title")}, "no column title"),
