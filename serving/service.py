@@ -36,9 +36,11 @@ class Service:
             # Another store was promoted. The old one closes when its last request has been answered.
             self.recommender, self.searcher = Recommender(self._store), SteadySearcher(self._store)
             self._folder = folder
-        self.recommender.refresh()
-        with suppress(NotReadyError):
-            self.searcher.refresh()
+        try:
+            self.recommender.refresh()
+        finally:  # one damaged index must not hold up the other
+            with suppress(NotReadyError):
+                self.searcher.refresh()
 
     def warm_up(self) -> None:
         """Load the compiled kernels, which would otherwise hold up the first request."""

@@ -72,8 +72,8 @@ def test_no_worker_outlives_a_killed_server(trained, tmp_path):
 
 
 def test_a_store_with_only_a_search_index_is_ready_and_is_not_written_to(trained):
-    def files():  # rocksdict saves its unchanged settings at every opening
-        return {path: path.stat().st_mtime_ns for path in store.rglob("*") if "rocksdict" not in path.name}
+    def files():
+        return {path: path.stat().st_mtime_ns for path in store.rglob("*")}
 
     store = trained.with_name("search-only")
     before = files()

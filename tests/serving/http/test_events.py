@@ -1,6 +1,5 @@
 import re
 import signal
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -42,16 +41,18 @@ def test_an_empty_store_becomes_ready_and_serves_new_items(running, tmp_path):
 
 
 def test_concurrent_posts_share_commits_and_each_hears_of_its_own_rejects(client, monkeypatch):
-    commit, real_post, commits, arrived = Writer.commit, intake.Intake._gather, [], threading.Event()
+    commit, take, commits, taken = Writer.commit, intake.Intake.post, [], []
 
-    def gather_when_all_wait(self):
-        if self._posts.qsize() < 11 and not arrived.is_set():
-            return []
-        arrived.set()
-        return real_post(self)
+    def counted_post(self, messages):
+        taken.append(outcome := take(self, messages))
+        return outcome
 
-    monkeypatch.setattr(intake.Intake, "_gather", gather_when_all_wait)
-    monkeypatch.setattr(Writer, "commit", lambda self: commits.append(commit(self)))
+    def slow_commit(self):
+        eventually(lambda: len(taken) == 12)
+        commits.append(commit(self))
+
+    monkeypatch.setattr(intake.Intake, "post", counted_post)
+    monkeypatch.setattr(Writer, "commit", slow_commit)
     before = client.get("/v1/status").json()["events_learned"]
 
     def send(good):
@@ -65,7 +66,7 @@ def test_concurrent_posts_share_commits_and_each_hears_of_its_own_rejects(client
                 {"index": good + 1, "reason": "not a JSON object"},
             ]
             assert receipt == {"accepted": good, "rejected": rejected}
-    assert len(commits) <= 3
+    assert len(commits) <= 2
     assert client.get("/v1/status").json()["events_learned"] == before + sum(range(13))
 
 
