@@ -107,8 +107,8 @@ class Exam:
         free[taken["request"].to_numpy() % GROUP, places(taken["item_id"], drawn)] = False
         free = free[requests % GROUP, :-1]
         counted = free & (free.cumsum(axis=1) <= NEGATIVES)
-        needed = counted.any(axis=0)
-        return drawn.filter(needed), counted[:, needed]
+        needed = np.flatnonzero(counted.any(axis=0))
+        return drawn.gather(needed), counted[:, needed]
 
     def _named(self, frame: pl.DataFrame) -> pl.DataFrame:
         user = self._future.users.gather(frame["request"])
