@@ -40,7 +40,7 @@ def replay(
     from ..stream.history import NEVER, Window
 
     starts = {str(partition): offset for partition, offset in (offsets or {}).items()}
-    window = Window(_milliseconds(since, "beginning", 0), _milliseconds(until, "end", NEVER), starts)
+    window = Window(milliseconds(since, "beginning", 0), milliseconds(until, "end", NEVER), starts)
     if window.since >= window.until:
         raise InputError(f"the replay would end ({until}) before it begins ({since or 'in 1970'})")
     if rate is not None and not rate > 0:
@@ -78,7 +78,7 @@ def pairs(
     return done
 
 
-def _milliseconds(moment: Moment | None, word: str, default: int) -> int:
+def milliseconds(moment: Moment | None, word: str, default: int) -> int:
     if moment is None or (text := str(moment).strip()).lower() == word:
         return default
     with suppress(ValueError):

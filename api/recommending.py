@@ -28,17 +28,17 @@ class Recommender:
         """`user_id`, `rank`, `item_id`, `score`, for one user or many."""
         self._inner.refresh()
         ids = pl.Series(listed(users), dtype=pl.String)
-        return pl.concat(recommendations(self._inner, ids, k, _filter(filters)))
+        return pl.concat(recommendations(self._inner, ids, k, filter_of(filters)))
 
     def recommend_after(self, items: Iterable[str], k: int = 10, **filters: Unpack[Filters]) -> pl.DataFrame:
         """`rank`, `item_id`, `score`, for an anonymous visitor with these recent items, oldest first."""
         self._inner.refresh()
-        return as_frame(self._inner.recommend_after([listed(items)], k, _filter(filters)))
+        return as_frame(self._inner.recommend_after([listed(items)], k, filter_of(filters)))
 
     def similar(self, item: str, k: int = 10, **filters: Unpack[Filters]) -> pl.DataFrame:
         """`rank`, `item_id`, `score`."""
         self._inner.refresh()
-        return as_frame(self._inner.similar(listed(item), k, _filter(filters)))
+        return as_frame(self._inner.similar(listed(item), k, filter_of(filters)))
 
     def close(self) -> None:
         self._inner.close()
@@ -50,5 +50,5 @@ class Recommender:
         self.close()
 
 
-def _filter(filters: Filters) -> Filter:
+def filter_of(filters: Filters) -> Filter:
     return Filter(**{name: listed(ids) for name, ids in filters.items()})  # type: ignore[arg-type]

@@ -15,8 +15,8 @@ from ..pipeline.totals import settings_for
 from ..trainer.amcad.state import Span, State
 from .learning import Options, Sources, layer_of, specs
 from .maintenance import Place, listed
-from .operating import Moment, _milliseconds
-from .recommending import Filters, _filter
+from .operating import Moment, milliseconds
+from .recommending import Filters, filter_of
 
 if TYPE_CHECKING:
     from ..pipeline.amcad_evaluation import Figures
@@ -85,7 +85,7 @@ class Searcher:
         """`query`, `rank`, `item_id`, `score`, for one query or many. `explain` adds the `keys` of each."""
         texts, earlier = listed(queries), listed(clicked)
         found = self._inner.search(
-            texts, k, target, _filter(filters), clicked=[earlier] * len(texts), explain=explain
+            texts, k, target, filter_of(filters), clicked=[earlier] * len(texts), explain=explain
         )
         return found.rows.drop("request")
 
@@ -93,7 +93,7 @@ class Searcher:
 def _span(since: Moment | None, until: Moment | None) -> Span | None:
     if since is None and until is None:
         return None
-    span = (_milliseconds(since, "beginning", 0), _milliseconds(until, "end", 2**62))
+    span = (milliseconds(since, "beginning", 0), milliseconds(until, "end", 2**62))
     if span[0] >= span[1]:
         raise InputError(f"since ({since}) must be earlier than until ({until})")
     return span

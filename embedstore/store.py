@@ -55,8 +55,8 @@ class Store:
             self.erasures = Erasures(path)
             self._opened = opened.pop_all()
 
-    def table(self, name: TableName, fields: list[Field], share: float) -> Table:
-        """Open or make a table, with this share of the RAM for rows."""
+    def table(self, name: TableName, fields: list[Field], share: float, usual: Limits | None = None) -> Table:
+        """Open or make a table, with this share of the cache. Configured limits replace the `usual`."""
         if name not in self.tables:
             stored = StoredTable.load(self._database, name)
             stored = stored or StoredTable(self._database, name, TableInfo(fields))
@@ -64,7 +64,7 @@ class Store:
                 raise StoreError(
                     f"the {name} of {self.path} are stored as {stored.info.fields}, not {fields}"
                 )
-            limits = self.settings.limits.get(name, Limits())
+            limits = self.settings.limits.get(name, usual or Limits())
             self.tables[name] = Table(self._journal, stored, limits, int(self._memory * CACHE_SHARE * share))
         return self.tables[name]
 
@@ -92,16 +92,15 @@ class Store:
         """Return when the last commit is durable."""
         self._journal.await_write()
 
-    def needs_eviction(self, now: int) -> bool:
-        return any(eviction.is_due(table, now) for table in self.tables.values())
+    def evict(self, table: Table, now: int) -> None:
+        """If a table is past its limits, commit and cut it back, which voids all slots.
 
-    def evict(self, now: int) -> None:
-        """Commit, then bring every open table within its limits. All slots are void afterwards."""
-        self.commit()
-        self.wait()
-        for table in self.tables.values():
-            if eviction.is_due(table, now):
-                eviction.evict(table, self._database, now)
+        Each model has an event time of its own, so each evicts from its own tables.
+        """
+        if eviction.is_due(table, now):
+            self.commit()
+            self.wait()
+            eviction.evict(table, self._database, now)
 
     def erase(self, name: str, hashes: list[int]) -> None:
         """Commit, then wipe from RAM and disk the rows of the listed erasures with these hashes."""

@@ -78,7 +78,7 @@ def update_search(
     state.published = True
     with borrow() as store:
         stored.commit_state(store, state)
-        stored.evict(store, state.now)
+        store.evict(keeper.table(store), state.now)
     return state
 
 

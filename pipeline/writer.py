@@ -132,8 +132,8 @@ class Writer:
 
     def _tidy(self) -> None:
         apply_erasures(self.store, self.totals)
-        if self.store.needs_eviction(self.learner.now):
-            self.store.evict(self.learner.now)
+        for table in (self.learner.users, self.learner.items):
+            self.store.evict(table, self.learner.now)
 
     def _without_erased(self, events: pl.DataFrame) -> pl.DataFrame:
         if not (erasures := self.store.erasures).entries:

@@ -52,7 +52,7 @@ def put(table, model, names, now, rng):
 def evict(store, table, model, now):
     """How many rows go is the store's choice; which ones is not."""
     was_over, expired_before = len(table) > CAP, table.info.expired
-    store.evict(now)
+    store.evict(table, now)
     leaving = list(model.rows)[: len(model.rows) - len(table)]
     idle = [name for name in leaving if now - model.used_at[name] > IDLE]
     assert table.info.expired - expired_before <= len(idle)

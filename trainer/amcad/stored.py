@@ -88,11 +88,13 @@ class StoredModel:
         store.section(SECTION).put("weights", arrays.getvalue())
         commit_state(store, self.state)
 
+    def table(self, store: Store) -> Table:
+        fields = [("vector", "<f4", (self.settings.dim,)), ("energy", "<f4", ())]
+        return store.table("features", fields, CACHE_SHARE, DEFAULT_LIMITS)
+
     def _admit(self, store: Store) -> tuple[Table, np.ndarray, np.ndarray]:
         """The table, the features that it has room for, and their slots."""
-        fields = [("vector", "<f4", (self.settings.dim,)), ("energy", "<f4", ())]
-        table = store.table("features", fields, CACHE_SHARE)
-        table.limits = Limits()  # until `evict`
+        table = self.table(store)
         slots = table.admit(self._names, self.now).slots
         return table, self._order[slots >= 0], slots[slots >= 0]
 
@@ -101,18 +103,6 @@ def commit_state(store: Store, state: State) -> None:
     store.section(SECTION).save(KEY, state)
     store.end_step()
     store.commit()
-
-
-def evict(store: Store, now: int) -> None:
-    """Feature exit. Each model has an event time of its own, which must expire only its own rows."""
-    limits = {name: table.limits for name, table in store.tables.items()}
-    ours = {"features": store.settings.limits.get("features", DEFAULT_LIMITS)}
-    for name, table in store.tables.items():
-        table.limits = ours.get(name, Limits())
-    if store.needs_eviction(now):
-        store.evict(now)
-    for name, table in store.tables.items():
-        table.limits = limits[name]
 
 
 def _latest(members: sp.csr_array, times: np.ndarray) -> np.ndarray:
