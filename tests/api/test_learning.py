@@ -52,11 +52,12 @@ def test_all_seen_items_are_left_out_however_long_the_history(tmp_path):
 @pytest.mark.parametrize(
     ("hours_in_fashion", "half_lives"), [(1, {"15m", "2h"}), (10**6, {"7d", "30d", "365d"})]
 )
-def test_the_half_life_follows_the_data(tmp_path, hours_in_fashion, half_lives):
+@pytest.mark.parametrize("users", [3000, 10**9])
+def test_the_half_life_follows_the_data(tmp_path, users, hours_in_fashion, half_lives):
     rng = np.random.default_rng(0)
     times = np.sort(rng.integers(30_000 * min(hours_in_fashion, 100) * HOUR // 200, size=30_000))
     leader = times // (hours_in_fashion * HOUR) * 7
-    events = log(rng.integers(3000, size=30_000), (leader + rng.geometric(0.05, 30_000)) % 300, times)
+    events = log(rng.integers(users, size=30_000), (leader + rng.geometric(0.05, 30_000)) % 300, times)
     status = api.train(saved(events, tmp_path / "log.parquet"), tmp_path / "store", dim=16)
     assert status.half_life in half_lives
     with api.Recommender(tmp_path / "store") as recommender:

@@ -45,7 +45,7 @@ def draw_trials(
     if len(keys) < 2:
         return None
     answers = np.searchsorted(keys, taken).clip(max=len(keys) - 1)
-    fit = np.flatnonzero((keys[answers] == taken) & (users["length"][slots] > 0))
+    fit = np.flatnonzero(keys[answers] == taken)  # newcomers too: the trending list is for them
     # One trial for each user, so that a large basket or a bot counts once.
     fit = rng.permutation(fit)
     firsts = np.unique(slots[fit], return_index=True)[1]
