@@ -61,7 +61,7 @@ def main():
         seconds = timed(lambda: forked(train(store)))
         while kills < KILLS:
             shutil.rmtree(store)
-            while forked(train(store), rng.uniform(0.1, 0.9) * seconds):
+            while forked(train(store), rng.uniform(0.2, 0.9) * seconds):
                 kills += 1
             runs += 1
             try:

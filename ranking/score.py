@@ -19,6 +19,9 @@ HALF_LIVES_MS = np.array([parse_duration(text) for text in HALF_LIVES], np.float
 COUNT_FLOOR = np.float32(0.03)
 """Added before the logarithm, so that long silence is bad news but not endlessly so."""
 HISTORY_DECAY = 0.97
+# A call that is not inlined reaches one copy of its function in the run that compiles, and another when
+# loaded from the cache. Under fastmath the two round differently, and the first run would not repeat.
+compiled = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy", forceinline=True)
 
 
 class Blend(msgspec.Struct):
@@ -60,7 +63,7 @@ def directions(vectors: Floats, adagrad: Floats) -> Floats:
     return directions_at(np.arange(len(vectors)), vectors, adagrad)
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@compiled
 def directions_at(rows: NDArray[np.int64], vectors: Floats, adagrad: Floats) -> Floats:
     """Unit vectors; zero for a row that has learned nothing, whose vector is only noise."""
     units = np.empty((len(rows), vectors.shape[1]), np.float32)
@@ -74,7 +77,7 @@ def directions_at(rows: NDArray[np.int64], vectors: Floats, adagrad: Floats) -> 
     return units
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@compiled
 def recent_taste(units: Floats, histories: NDArray[np.int64]) -> Floats:
     """The mean direction of each history: rows of `units`, newest first, with -1 for none."""
     tastes = np.zeros((len(histories), units.shape[1]), np.float32)

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...ranking.rows import HALF_LIVES
-from ...ranking.score import SIGNALS, TASTES, Blend, Floats, directions_at, recent_taste
-from .kernel import compiled, dot, f32
+from ...ranking.score import SIGNALS, TASTES, Blend, Floats, compiled, directions_at, recent_taste
+from .kernel import dot, f32
 
 Ints = NDArray[np.int64]
 TERMS = TASTES + SIGNALS

@@ -17,14 +17,13 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from ...config.model import ModelSettings
-from ...ranking.score import Floats
+from ...ranking.score import Floats, compiled
 
 Indices = NDArray[np.int64]
 f32 = np.float32
 EPSILON, CACHE_LINE = f32(1e-12), 64
 CAUTION = f32(30)
 """Added to Adagrad's sum. Without it, a row's first update is a full step however little it has to go on."""
-compiled = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 
 
 class Objective(NamedTuple):
