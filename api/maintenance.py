@@ -30,7 +30,7 @@ def export(store: Place, what: exporting.What = "items") -> pl.DataFrame:
 def update_catalog(
     file: Place, store: Place, *, config: Place | None = None, columns: Mapping[str, str] | None = None
 ) -> int:
-    """Apply a table of `item_id` with `title`, `category` or `in_stock`, and count the listed items."""
+    """Apply a table of `item_id` and any other columns of a catalog, and count the listed items."""
     check_format(Path(store))
     changes = training.read_catalog(file, resolve(gather(config, input={"columns": columns})))
     return catalog.update_catalog(Path(store), changes)

@@ -11,7 +11,7 @@ from ..config.layers import resolve
 from ..embedstore.store import Store
 from ..errors import InputError
 from ..indexer import catalog as listing
-from ..pipeline.totals import settings_for
+from ..pipeline.totals import KEY, SECTION, load_totals, settings_for
 from ..trainer.amcad.state import Span, State
 from .learning import Options, Sources, layer_of, specs
 from .maintenance import Place, listed
@@ -36,15 +36,20 @@ def amcad(
 
     layer = layer_of(options, amcad={"seed": options.get("seed"), "dim": options.get("dim")})
     span, path = _span(since, until), Path(store)
-    settings, _ = settings_for(path, layer)
+    settings, remembered = settings_for(path, layer)
     changes = read_catalog(Path(catalog), settings.input.columns) if catalog else None
     stock = None if changes is None else listing.parse(changes)
     with Store(path, settings.store) as opened:
         from ..pipeline.amcad import update_search  # torch is slow to import
 
+        totals = load_totals(opened.section(SECTION))
+        totals.remembered["store"] = remembered["store"]
+        opened.section(SECTION).save(KEY, totals)
+        if stock is not None and listing.is_applied(path, stock):
+            changes = None
         state = update_search(lambda: nullcontext(opened), specs(sources), layer, changes, span)
-    if stock is not None:
-        listing.update_catalog(path, stock)
+    if catalog and stock is not None:
+        listing.apply_once(path, catalog, stock)
     return state
 
 

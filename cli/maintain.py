@@ -72,11 +72,12 @@ def rollback(
 ) -> None:
     """Serve the previous generation, and keep serving it until released."""
     from .. import api
+    from ..indexer.generations import release_command
 
     if release:
         print(f"serving generation {api.release(store, index)}")
     else:
-        print(f"serving generation {api.rollback(store, index, to)} until `gyrec rollback --release`")
+        print(f"serving generation {api.rollback(store, index, to)} until `{release_command(index)}`")
 
 
 @app.command()

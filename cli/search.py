@@ -39,6 +39,7 @@ def amcad(
 ) -> None:
     """Train the search model on clicks and their queries. Run again, it learns only what is new."""
     from ..api import search as api
+    from ..indexer.generations import Generations, release_command
 
     started = time.monotonic()
     try:
@@ -56,7 +57,11 @@ def amcad(
     except KeyboardInterrupt:
         say("stopped; the same command goes on from the last checkpoint")
         raise
-    print(f"search model published; {state.events_read:,} events read ({time.monotonic() - started:.1f} s)")
+    pointer = Generations(store, "search").pointer()
+    outcome = "published"
+    if pointer.current != pointer.latest:
+        outcome = f"built, but generation {pointer.current} is served until `{release_command('search')}`"
+    print(f"search model {outcome}; {state.events_read:,} events read ({time.monotonic() - started:.1f} s)")
     if state.events_rejected:
         say(f"{state.events_rejected:,} records were rejected; `gyrec train` on the same sources lists them")
 

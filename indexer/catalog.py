@@ -1,7 +1,10 @@
 """What the shop says of its items. It is published on its own, so a change needs no training."""
 
+import hashlib
+from collections.abc import Mapping
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import polars as pl
 import pyarrow as pa
@@ -11,10 +14,13 @@ from ..errors import InputError
 from .generation import Draft, Generation
 from .generations import Generations
 from .item_index import match
-from .top import Ints
+from .top import Ints, Mask
 
-REQUIRED, OPTIONAL = ("item_id",), ("title", "category", "in_stock")
+LABELS = ("brand", "shop", "kind", "bid_words")  # for search; a generation holds those that are in use
+REQUIRED, OPTIONAL = ("item_id",), ("title", "category", "in_stock", *LABELS)
+KINDS = ("item", "ad")
 STOCK = {"true": True, "yes": True, "y": True, "false": False, "no": False, "n": False}
+_NO_LABELS = pl.DataFrame(schema=dict.fromkeys(LABELS, pl.String))
 
 
 class Catalog:
@@ -37,30 +43,67 @@ class Catalog:
     def categories_of(self, keys: Keys) -> list[str | None]:
         return [(row >= 0 and self.categories[self.codes[row]]) or None for row in self.locate(keys).tolist()]
 
+    def are(self, kind: str) -> Mask:
+        """Which rows are said to be of this kind."""
+        if "kind" not in self.generation:
+            return np.zeros(len(self.keys), bool)
+        return (pl.Series(self.generation.texts("kind")) == kind).to_numpy()
+
     def frame(self) -> pl.DataFrame:
         texts = {"item_id": self.generation.texts("ids"), "title": self._titles}
         category = pl.Series(self.categories).gather(self.codes)
-        return pl.DataFrame({**texts, "category": category, "in_stock": self.in_stock})
+        texts |= {name: self.generation.texts(name) for name in LABELS if name in self.generation}
+        rows = pl.DataFrame({**texts, "category": category, "in_stock": self.in_stock})
+        return pl.concat([_NO_LABELS, rows], how="diagonal")
 
 
 def parse(texts: pl.DataFrame) -> pl.DataFrame:
     """From the columns `REQUIRED` and `OPTIONAL`, all text, to what `update_catalog` takes."""
-    return texts.select("item_id", "title", "category", in_stock=_in_stock(texts))
+    kind = pl.col("kind").str.strip_chars().str.to_lowercase()
+    # Many catalogs have a `kind` of their own, such as `film`.
+    return texts.select(*REQUIRED, *OPTIONAL).with_columns(
+        kind=pl.when(kind.is_in(KINDS)).then(kind), in_stock=_in_stock(texts)
+    )
 
 
-def update_catalog(store: Path, changes: pl.DataFrame, removed: pl.Series | None = None) -> int:
+def is_applied(store: Path, changes: pl.DataFrame) -> bool:
+    """Whether a command was started with a file that said just this."""
+    return _digest(changes) in _applied(Generations(store, "catalog").current()).values()
+
+
+def apply_once(store: Path, file: str | Path, changes: pl.DataFrame) -> None:
+    """For the file that a command starts with. Applied again, it would undo the changes since."""
+    if not is_applied(store, changes):
+        update_catalog(store, changes, applied={str(Path(file).expanduser().absolute()): _digest(changes)})
+
+
+def update_catalog(
+    store: Path, changes: pl.DataFrame, removed: pl.Series | None = None, applied: Mapping[str, str] = {}
+) -> int:
     """Returns how many items are listed. Items that are not named stay as they are, and so do empty cells."""
     generations = Generations(store, "catalog")
 
-    def build(draft: Draft) -> None:
+    def build(draft: Draft) -> dict[str, str]:
         earlier = generations.current()
-        rows = pl.concat([Catalog(earlier).frame(), changes]) if earlier else changes
+        rows = pl.concat(
+            [Catalog(earlier).frame() if earlier else _NO_LABELS, changes], how="diagonal_relaxed"
+        )
         if removed is not None:
             rows = rows.filter(~pl.col("item_id").is_in(removed.implode()))
         latest = rows.drop_nulls("item_id").group_by("item_id").agg(pl.all().drop_nulls().last())
         _write(draft, latest.with_columns(key=hash_names(names_of(latest["item_id"]))).sort("key"))
+        return {**_applied(earlier), **applied}
 
     return len(generations.publish(build)["keys"])
+
+
+def _applied(generation: Generation | None) -> dict[str, str]:
+    """By its path, the digest of each file that a command was started with."""
+    return (generation and msgspec.json.decode(generation.manifest.facts)) or {}
+
+
+def _digest(changes: pl.DataFrame) -> str:
+    return hashlib.sha256(changes.write_csv().encode()).hexdigest()
 
 
 def _in_stock(changes: pl.DataFrame) -> pl.Series:
@@ -79,6 +122,9 @@ def _write(draft: Draft, rows: pl.DataFrame) -> None:
     draft.append("keys", rows["key"].to_numpy())
     draft.append_texts("ids", rows["item_id"])
     draft.append_texts("titles", rows["title"])
+    for name in LABELS:
+        if (rows[name] != "").any():
+            draft.append_texts(name, rows[name])
     draft.append_texts("categories", categories)
     draft.append("codes", categories.search_sorted(category).to_numpy().astype(np.int32))
     draft.append("in_stock", rows["in_stock"].fill_null(True).to_numpy())

@@ -78,7 +78,7 @@ class Draft:
 class Generation:
     """Maps every file at once, so it stays readable after it has been pruned."""
 
-    def __init__(self, path: Path, number: int) -> None:
+    def __init__(self, path: Path, number: int, remedy: str = "publish a new one") -> None:
         self.path, self.number = path, number
         try:
             self.manifest = msgspec.json.decode((path / MANIFEST).read_bytes(), type=Manifest[msgspec.Raw])
@@ -86,7 +86,7 @@ class Generation:
                 raise StoreError(f"the index {path} has format {self.manifest.format}: upgrade gyrec")
             self._arrays = {name: _map(path / name, info) for name, info in self.manifest.arrays.items()}
         except (OSError, ValueError, msgspec.DecodeError) as error:
-            raise StoreError(f"the index {path} is damaged; publish a new one ({error})") from error
+            raise StoreError(f"the index {path} is damaged; {remedy} ({error})") from error
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         return self._arrays[name]

@@ -16,6 +16,11 @@ from .generation import Draft, Generation
 Kind = Literal["recommend", "search", "catalog"]
 INDEX, POINTER, DRAFT, LOCK = "index", "current.json", "draft", "publisher.lock"
 KEPT = 3
+_REMEDIES: dict[Kind, str] = {
+    "recommend": "`gyrec publish` builds a new one",
+    "search": "`gyrec amcad` builds a new one",
+    "catalog": "delete the store's index/catalog and give `gyrec catalog` the whole catalog",
+}
 
 
 class Pointer(msgspec.Struct):
@@ -32,6 +37,10 @@ class UnfitError(StoreError):
     """A build is broken, or far worse than the generation that is served."""
 
 
+def release_command(kind: Kind) -> str:
+    return "gyrec rollback --release" + ("" if kind == "recommend" else f" --index {kind}")
+
+
 class Generations:
     def __init__(self, store: Path, kind: Kind) -> None:
         self.store, self.kind, self.path = store, kind, store / INDEX / kind
@@ -42,7 +51,8 @@ class Generations:
         except FileNotFoundError:
             return Pointer()
         except msgspec.DecodeError as error:
-            raise StoreError(f"{self.path / POINTER} is damaged; delete it and publish again") from error
+            remedy = _REMEDIES[self.kind]
+            raise StoreError(f"{self.path / POINTER} is damaged; once it is deleted, {remedy}") from error
 
     def current(self) -> Generation | None:
         while number := self.pointer().current:
@@ -54,7 +64,17 @@ class Generations:
         return None
 
     def open(self, number: int) -> Generation:
-        return Generation(self.path / str(number), number)
+        older = number < self.pointer().latest
+        remedy = f"`{release_command(self.kind)}` serves the newest" if older else _REMEDIES[self.kind]
+        return Generation(self.path / str(number), number, remedy)
+
+    def is_sound(self) -> bool:
+        """Whether there is a latest generation, and it opens."""
+        try:
+            self.open(self.pointer().latest)
+        except StoreError:
+            return False
+        return True
 
     def numbers(self) -> list[int]:
         return sorted(int(entry.name) for entry in self.path.glob("[0-9]*"))
@@ -96,6 +116,8 @@ class Generations:
 
     def release(self) -> int:
         with self._updating() as pointer:
+            if not pointer.latest:
+                raise InputError(f"{self.store} has no {self.kind} index to release")
             self._point(Pointer(pointer.latest, pointer.latest))
             return pointer.latest
 

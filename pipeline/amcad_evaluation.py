@@ -15,7 +15,7 @@ from ..serving.search_queries import Queries
 from ..serving.searcher import Searcher
 from ..trainer.amcad.metrics import auc, ranking_metrics
 from ..trainer.amcad.state import Span
-from .amcad_input import NO_QUERIES, read_clicks
+from .amcad_input import NO_QUERIES, during, read_clicks
 
 CUTOFFS = (10, 100, 300)
 MOST_QUERIES = 20_000
@@ -25,8 +25,7 @@ Figures = dict[str, dict[str, float]]
 
 def evaluate(sources: Sequence[str], store: Path, settings: Settings, span: Span | None) -> Figures:
     search = Searcher(store).view.search
-    wanted = pl.col("timestamp").is_between(*span, closed="left") if span else pl.lit(True)
-    reading = read_clicks(sources, store, settings, {}, search.ids("ads"), wanted)
+    reading = read_clicks(sources, store, settings, {}, search.ids("ads"), during(span))
     return evaluate_clicks(search.index.generation, reading.clicks)
 
 

@@ -2,36 +2,32 @@
 
 import logging
 import threading
+import warnings
 from collections.abc import Sequence
-from pathlib import Path
 
 from ..config.layers import Layer, resolve
 from ..config.units import parse_duration
 from ..errors import InputError
+from ..indexer.generations import UnfitError
 from .writer import Writer
 
 _log = logging.getLogger(__name__)
+# torch hides this while it is imported, but by a filter that any other thread can undo.
+warnings.filterwarnings("ignore", "Warning only once for all operators", UserWarning, "torch")
 
 
-def keep_search_fresh(
-    writer: Writer, sources: Sequence[str], layer: Layer, catalog: str | Path | None, stop: threading.Event
-) -> None:
+def keep_search_fresh(writer: Writer, sources: Sequence[str], layer: Layer, stop: threading.Event) -> None:
     """Update at once and then at each `amcad.every`, until `stop`. The stream waits only for the commits."""
     settings = resolve(layer)
     if settings.amcad.every is None:
         return
     from .amcad import StoppedError, update_search  # torch is slow to import
-    from .amcad_input import read_catalog
 
-    changes = None
     while not stop.is_set():
         try:
-            if catalog and changes is None:
-                # Its titles and categories are in the store, and may change there.
-                changes = read_catalog(Path(catalog), settings.input.columns).drop("title", "category")
-            update_search(writer.borrow, sources, layer, changes, stop=stop)
+            update_search(writer.borrow, sources, layer, stop=stop)
         except StoppedError:
             return
-        except InputError as error:
+        except (InputError, UnfitError) as error:
             _log.warning("the search model was not updated: %s", error)
         stop.wait(parse_duration(settings.amcad.every) / 1000)

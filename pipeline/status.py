@@ -11,6 +11,7 @@ from ..indexer.generations import Generations, Kind
 from ..indexer.item_index import Facts
 from ..ranking.rows import HALF_LIVES
 from ..ranking.score import TASTES
+from ..trainer.amcad import state as amcad
 from ..trainer.spherical import state as spherical
 from . import totals as pipeline
 
@@ -75,10 +76,15 @@ def read_status(reader: StoreReader) -> Status:
     }
     indices = {kind: status for kind in get_args(Kind) if (status := _index(Generations(reader.path, kind)))}
     blend, now = state.judge.blend, state.watermark.now
+    read, learned, rejected = totals.events_read, state.events, sum(totals.rejected.values())
+    if "model" not in totals.remembered:  # no recommender has used this store
+        search = reader.section(amcad.SECTION).load(amcad.KEY, amcad.State)
+        learned, rejected, now = search.events_read, search.events_rejected, search.now
+        read = learned + rejected
     return Status(
-        events_read=totals.events_read,
-        events_learned=state.events,
-        events_rejected=sum(totals.rejected.values()),
+        events_read=read,
+        events_learned=learned,
+        events_rejected=rejected,
         events_erased=totals.events_erased,
         positives=state.positives,
         pairs=state.pairs,

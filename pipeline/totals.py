@@ -41,7 +41,7 @@ def settings_for(store: Path, layer: Layer) -> tuple[Settings, Layer]:
         with StoreReader(store) as reader:
             remembered = load_totals(reader.section(SECTION)).remembered
     settings = resolve(layer := merge(remembered, layer))
-    if remembered and (dim := remembered["model"]["dim"]) != settings.model.dim:
+    if "model" in remembered and (dim := remembered["model"]["dim"]) != settings.model.dim:
         raise StoreError(f"the store {store} has dimension {dim}, not {settings.model.dim}; use a new store")
     model = layer.get("model", {}) | {"dim": settings.model.dim}
     return settings, {"model": model, "store": {"limits": layer.get("store", {}).get("limits", {})}}

@@ -26,8 +26,8 @@ def train(
     report("reading", 0, None)
     _learn(sources, store, layer, report)  # its cache is freed before the index is built
     report("publishing", 0, None)
-    if listed is not None:
-        catalog.update_catalog(store, listed)
+    if catalog_file and listed is not None:
+        catalog.apply_once(store, catalog_file, listed)
     Publisher(store, settings.index).publish()
 
 

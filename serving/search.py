@@ -70,14 +70,14 @@ class Search:
         k = max(1, min(k, self.index.count(kind)))
         for start in range(0, max(len(queries), 1), REQUEST_CHUNK):
             span = slice(start, start + REQUEST_CHUNK)
-            layers = self._layers(
-                Queries(self.index, queries[span]), clicked and clicked[span], kind, k, allowed
-            )
+            asked = Queries(self.index, queries[span])
+            layers = self._layers(asked, clicked and clicked[span], kind, k, allowed)
             ranked = _rank(layers, k, allowed)
             ids = self.index.names(kind, ranked["node"].to_numpy()).str.slice(2)
             ranked = ranked.with_columns(
                 item_id=ids, **({"keys": _reasons(layers, ranked)} if explain else {})
             )
+            ranked = ranked.filter(asked.meaningful[ranked["request"].to_numpy()])
             chunks.append(ranked.with_columns(pl.col("request") + start))
         return pl.concat(chunks).select("request", "rank", "item_id", "score", *["keys"] * explain)
 

@@ -19,6 +19,8 @@ class Queries:
         self.texts = typed.to_frame("text").select(text.normalize(pl.col("text").fill_null(""))).to_series()
         self.known = index.find(QUERY, self.texts)
         """Each query's node, or -1."""
+        self.meaningful = self.texts.str.contains(r"[\p{L}\p{N}]").to_numpy() | (self.known >= 0)
+        """False where there is neither a word nor a click to go by."""
         words, parts, pieces = text.spell(self.texts)
         at, rarity = places(index.pieces, pieces), index.generation["rarity"]
         found = np.flatnonzero(at >= 0)

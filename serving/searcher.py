@@ -61,7 +61,7 @@ class Searcher:
                 catalog = Catalog(listed) if (listed := self._catalogs.current()) else None
                 keys = {target: hash_names(names_of(search.ids(target))) for target in TARGETS}
                 stocks = {
-                    target: Stock(own, np.ones(len(own), bool), catalog, withdrawn)
+                    target: Stock(own, np.ones(len(own), bool), catalog, withdrawn, ads=target == "ads")
                     for target, own in keys.items()
                 }
                 self._view = View(versions, search, stocks, catalog)

@@ -68,10 +68,11 @@ class Service:
         return False
 
     def has_category(self, name: str) -> bool:
+        path = folded(name)
         for source in (self.recommender, self.searcher):
             with suppress(NotReadyError):
                 catalog = source.view.catalog
-                return bool(catalog and folded(name) in map(folded, catalog.categories))
+                return bool(catalog and any(folded(own).startswith(path) for own in catalog.categories))
         return False
 
     def close(self) -> None:

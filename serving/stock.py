@@ -1,6 +1,8 @@
-"""Which of an index's items may be served: not withdrawn, in stock, and through the request's filter."""
+"""Which of an index's items may be served: not withdrawn, in stock, of its kind, and through the filter."""
 
+import re
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numba
@@ -13,7 +15,7 @@ from ..indexer.top import Mask
 
 class Filter(NamedTuple):
     categories: Sequence[str] = ()
-    """Any of these, in any letter case."""
+    """Any of these or their subcategories, in any letter case."""
     allow: Sequence[str] | None = None
     """Only these items."""
     deny: Sequence[str] = ()
@@ -22,13 +24,16 @@ class Filter(NamedTuple):
 class Stock:
     """For items with these `keys`, in this order. `live` leaves out rows that an index has replaced."""
 
-    def __init__(self, keys: Keys, live: Mask, catalog: Catalog | None, withdrawn: Keys) -> None:
+    def __init__(
+        self, keys: Keys, live: Mask, catalog: Catalog | None, withdrawn: Keys, *, ads: bool = False
+    ) -> None:
         self._keys, self._catalog = keys, catalog
         self._open = live & ~_among(keys, withdrawn)
         self._codes = np.zeros(len(keys), np.int32)
         if catalog:
             rows = catalog.locate(keys)
-            self._open[rows >= 0] &= catalog.in_stock[rows[rows >= 0]]
+            servable = catalog.in_stock & ~catalog.are("item" if ads else "ad")
+            self._open[rows >= 0] &= servable[rows[rows >= 0]]
             self._codes[rows >= 0] = catalog.codes[rows[rows >= 0]]
 
     def open(self, filter_: Filter) -> Mask:
@@ -41,9 +46,12 @@ class Stock:
         return _among(self._keys, np.sort(keys_of(ids)))
 
     def _within(self, categories: Sequence[str]) -> Mask:
-        wanted = set(map(folded, categories))
-        known = self._catalog.categories if self._catalog else [""]
-        return self._open & np.array([folded(name) in wanted for name in known]).take(self._codes)
+        wanted = tuple(map(folded, categories))
+        return self._open & np.array([path.startswith(wanted) for path in self._paths]).take(self._codes)
+
+    @cached_property
+    def _paths(self) -> list[str]:
+        return list(map(folded, self._catalog.categories if self._catalog else [""]))
 
 
 @numba.njit(cache=True, nogil=True)
@@ -59,7 +67,8 @@ def _among(keys: Keys, ordered: Keys) -> Mask:
 
 
 def folded(category: str) -> str:
-    return category.strip().casefold()
+    """One spelling of a path, with which those of its subcategories begin."""
+    return "/".join(filter(None, map(str.strip, re.split("[/>|]", category.casefold())))) + "/"
 
 
 def keys_of(ids: Sequence[str]) -> Keys:

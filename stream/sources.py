@@ -31,8 +31,12 @@ def open_sources(
     follow: bool,
     scratch: Path,
     extra: Sequence[str] = (),
+    growing: bool = False,
 ) -> Source:
-    """Read what lies after `positions`: files first, then topics, then with `follow` whatever comes."""
+    """Read what lies after `positions`: files first, then topics, then with `follow` whatever comes.
+
+    Files that are followed or `growing` are read to their last complete line.
+    """
     urls = [spec for spec in specs if is_topic(spec)]
     paths = [Path(spec).expanduser() for spec in specs if spec not in urls]
     sources = _Sources(follow, extra)
@@ -40,7 +44,7 @@ def open_sources(
         if paths:
             from .files.source import FileSource
 
-            sources.files = FileSource(paths, settings, positions, follow, scratch, extra)
+            sources.files = FileSource(paths, settings, positions, follow or growing, scratch, extra)
         for url in urls:
             from .kafka.source import TopicSource
             from .kafka.topic import Topic

@@ -30,8 +30,8 @@ class Duty:
         self, sources: Sequence[str], store: Path, layer: Layer, catalog: str | Path | None, *, standby: bool
     ) -> None:
         """Unless on `standby`, it refuses a store that has a trainer."""
-        self._store, self._catalog = store, catalog
-        self._begin = partial(Shift, sources, store, layer)
+        self._store = store
+        self._begin = partial(Shift, sources, store, layer, catalog)
         self._listed = read_catalog(catalog, resolve(layer)) if catalog else None
         self._shift: Shift | None = None
         while not self._shift:
@@ -49,7 +49,7 @@ class Duty:
         self._server, self._crew = server, crew
         if self._shift:
             self._listed = None  # applied again later, it would undo the changes since
-            self._shift.start(server, crew, self._catalog)
+            self._shift.start(server, crew)
 
     def work(self) -> None:
         """Until the crew stops."""

@@ -11,7 +11,7 @@ import polars as pl
 from ...config.layers import Layer, resolve
 from ...embedstore.records import Keys
 from ...errors import StoreError
-from ...indexer.catalog import update_catalog
+from ...indexer.catalog import apply_once
 from ..amcad_schedule import keep_search_fresh
 from ..crew import Crew
 from ..intake import Intake, Rejections
@@ -25,7 +25,12 @@ NOT_LEARNING = "this process is not the store's trainer just now; none of these 
 
 class Shift:
     def __init__(
-        self, sources: Sequence[str], store: Path, layer: Layer, listed: pl.DataFrame | None
+        self,
+        sources: Sequence[str],
+        store: Path,
+        layer: Layer,
+        catalog: str | Path | None,
+        listed: pl.DataFrame | None,
     ) -> None:
         """Raises `StoreBusyError` if another process is the trainer."""
         self._sources, self._store, self._layer = sources, store, layer
@@ -36,12 +41,12 @@ class Shift:
             self.writer = opened.enter_context(Writer(store, sources, layer, follow=True))
             self.writer.commit()  # so that there is a store to read
             self.publisher.resume()
-            if listed is not None:
-                update_catalog(store, listed)
+            if catalog and listed is not None:
+                apply_once(store, catalog, listed)
             self._intake = Intake(self.writer)
             self._opened = opened.pop_all()
 
-    def start(self, server: Server, crew: Crew, catalog: str | Path | None) -> None:
+    def start(self, server: Server, crew: Crew) -> None:
         self._server, metrics, opened = server, server.metrics, self._opened
         over, drained = threading.Event(), threading.Event()
         self.writer.on_durable, self.writer.source.on_stored = self._on_durable, metrics.unserved.append
@@ -52,9 +57,7 @@ class Shift:
         opened.callback(drained.set)
         opened.callback(self._answer_posts)
         opened.callback(crew.start(lambda: self.publisher.keep_publishing(over)).join)
-        searching = crew.start(
-            lambda: keep_search_fresh(self.writer, self._sources, self._layer, catalog, over)
-        )
+        searching = crew.start(lambda: keep_search_fresh(self.writer, self._sources, self._layer, over))
         opened.callback(searching.join)
         opened.callback(over.set)
 

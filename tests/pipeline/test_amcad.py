@@ -171,6 +171,18 @@ def test_a_model_that_diverges_never_reaches_the_store(store, tmp_path):
     assert found(store, "shoes") == answer
 
 
+def test_a_ruinous_update_is_held_back_and_the_earlier_model_kept(store, tmp_path):
+    before, answer, new = features(store), found(store, "shoes"), write(tmp_path, "new", NEW)
+    with pytest.raises(api.StoreError, match=r"held back: its AUC .* fell"):
+        api.amcad(new, store, settings={"amcad": {"learning_rate": 30, "feature_rate": 50}})
+    assert "fell" in api.status(store).indices["search"].held_back
+    assert (features(store)["i:item-1"] == before["i:item-1"]).all()
+    assert found(store, "shoes") == answer
+    assert api.amcad(new, store).events_read == len(EVENTS)
+    index = api.status(store).indices["search"]
+    assert (index.generation, index.held_back) == (2, None)
+
+
 def test_spans_of_a_topic_are_learned_once(make_topic, tmp_path):
     topic, path = make_topic(), tmp_path / "store"
     days = [f"2026-01-0{day}T12:00:00Z" for day in (1, 2, 3)]
@@ -237,9 +249,15 @@ def test_earlier_clicks_steer_results_which_name_their_keys(store):
     assert 0 < shares.min() <= shares.max() <= 1 + 1e-6
 
 
-@pytest.mark.parametrize("query", ["", "?!", "红色皮鞋", "x" * 100_000, "\udc80"], ids=ascii)
+@pytest.mark.parametrize("query", ["红色皮鞋", "x" * 100_000, "a\udc80"], ids=ascii)
 def test_any_text_gets_an_answer(trained, query):
     assert len(found(trained / "store", query)) == 5
+
+
+def test_a_query_without_words_finds_nothing(trained):
+    searcher = api.Searcher(trained / "store")
+    assert searcher.search(["", " ", "hat", "?!", "\udc80"], 1, explain=True)["query"].to_list() == ["hat"]
+    assert searcher.search("", explain=True).is_empty()
 
 
 def test_a_bare_log_in_chinese_is_enough(tmp_path):

@@ -9,7 +9,7 @@ DAY = 86_400_000
 EXTRA_COLUMNS = ("query", "session_id", "ad_id")
 # A node is "q:", "i:" or "a:" and its id. An edge from a query is a click; any other is a co-click.
 # `weight` is the decayed count as of `seen`; `fresh` is the part of it that no model has learned yet.
-# Over a query's edges, `people` adds up to how many users typed it, counted once in each update.
+# `people` is the most users who typed the query within one update: a sum would count one user many times.
 EDGE_SCHEMA = pl.Schema(
     {
         "source": pl.String,
@@ -56,13 +56,13 @@ def edges_of(clicks: pl.DataFrame, session_minutes: float) -> pl.DataFrame:
     ordered = clicks.lazy().sort("visit", "timestamp", maintain_order=True)
     edges = [
         clicks.lazy().select(
-            source="query", target=node, seen=time, people=pl.struct("query", "person").is_first_distinct()
+            source="query", target=node, seen=time, people=pl.col("person").n_unique().over("query")
         ),
         ordered.select(
             source=pl.when(successive).then(pl.min_horizontal(node, before)),
             target=pl.max_horizontal(node, before),
             seen=time,
-            people=False,
+            people=pl.lit(0, pl.UInt32),
         ),
     ]
     counted = pl.concat(edges).drop_nulls().with_columns(weight=1, fresh=1)
@@ -84,7 +84,7 @@ def merge(edges: pl.DataFrame, now: int, settings: AmcadSettings) -> pl.DataFram
         .filter(seen >= now - settings.expire_days * DAY)
         .with_columns(pl.col("weight", "fresh") * decay(seen.max().over(pair), settings))
         .group_by(pair)
-        .agg(pl.col("weight", "fresh", "people").sum(), seen.max())
+        .agg(pl.col("weight", "fresh").sum(), pl.col("seen", "people").max())
         .select(EDGE_SCHEMA.names())
         .sort(pair)
         .collect()

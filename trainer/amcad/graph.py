@@ -77,7 +77,7 @@ def _nodes(edges: pl.DataFrame, catalog: pl.DataFrame, now: int) -> pl.DataFrame
     )
     uses = [edges.select("seen", "people", node=end) for end in ("source", "target")]
     uses.append(listed.select(seen=pl.lit(now, pl.Int64), people=pl.lit(0, pl.UInt32), node=node))
-    names = pl.concat(uses).group_by("node").agg(pl.col("seen").max(), pl.col("people").sum())
+    names = pl.concat(uses).group_by("node").agg(pl.col("seen", "people").max())
     return (
         names.join(listed, on="node", how="left")
         .with_columns(

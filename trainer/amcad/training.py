@@ -17,8 +17,10 @@ from .state import Progress
 HELD_OUT_SHARE, MOST_HELD_OUT, RIVALS = 0.1, 2000, 48
 PATIENCE, LEAST_GAIN = 2, 0.002
 LEAST_STEPS, LEAST_FIRST_STEPS = 10, 100
+FITNESS_EDGES, FITNESS_RIVALS, MOST_DROP = 2000, 6, 0.1
 WIDE_FANOUT, ENCODING_CHUNK = 16, 32_768
-DIVERGED = "the search model diverged, and nothing of that was stored; lower the rates in [amcad]"
+ADVICE = "lower the rates in [amcad]"
+DIVERGED = f"the search model diverged, and nothing of that was stored; {ADVICE}"
 _log = logging.getLogger(__name__)
 
 
@@ -27,6 +29,28 @@ def hold_out(graph: Graph, rng: np.random.Generator) -> sp.csr_array:
     new = graph.clicks.multiply(graph.fresh > graph.clicks * np.float32(0.999)).tocoo()
     picked = rng.permutation(new.nnz)[: min(int(new.nnz * HELD_OUT_SHARE), MOST_HELD_OUT)]
     return sp.csr_array((new.data[picked], (new.row[picked], new.col[picked])), new.shape)
+
+
+class Fitness:
+    """The AUC of a fixed sample of click edges against rivals, which an update must not ruin."""
+
+    def __init__(self, model: Model, sampler: Sampler, progress: Progress) -> None:
+        rng = np.random.default_rng(model.settings.seed)
+        edges = np.stack(sampler.graph.clicks.nonzero(), 1).astype(np.int32)
+        pairs = edges[rng.choice(len(edges), min(len(edges), FITNESS_EDGES), replace=False)]
+        self._model = model
+        self._trial = sampler.gather(sampler.negatives(pairs, FITNESS_RIVALS, rng), 0, WIDE_FANOUT, rng)
+        self._tolerance = MOST_DROP + len(pairs) ** -0.5  # a few edges say little
+        self._before = progress.fitness = max(progress.fitness, self._score())
+
+    def fault(self) -> str | None:
+        if (score := self._score()) >= self._before - self._tolerance:
+            return None
+        return f"its AUC on known clicks fell from {self._before:.2f} to {score:.2f}; {ADVICE}"
+
+    def _score(self) -> float:
+        distances = self._model.distances(self._trial)
+        return float(np.nan_to_num(np.sign(distances[:, 1:] - distances[:, :1]), nan=-1).mean() + 1) / 2
 
 
 def train(model: Model, sampler: Sampler, progress: Progress) -> Iterator[None]:

@@ -1,0 +1,182 @@
+import logging
+import threading
+from contextlib import nullcontext
+
+import polars as pl
+import pytest
+from typer.testing import CliRunner
+
+from gyrec import api
+from gyrec.cli import app
+from gyrec.config.store import StoreSettings
+from gyrec.embedstore.store import Store
+from gyrec.indexer.catalog import Catalog
+from gyrec.indexer.generations import Generations
+from gyrec.pipeline.amcad import update_search
+from gyrec.pipeline.totals import settings_for
+from gyrec.trainer.amcad import training
+
+TINY = {"amcad": {"dim": 8, "batch_size": 32, "max_rounds": 1}}
+HEADER = "user_id,item_id,timestamp,query\n"
+CATALOG = """item_id,title,category,kind,bid_words,in_stock
+1,red hat,Rain > Gear,item,,1
+2,blue hat,rainbow,item,,1
+3,green hat,rain/gear/hats,ad,cap,1
+"""
+
+
+@pytest.fixture(autouse=True)
+def short_rounds(monkeypatch):
+    monkeypatch.setattr(training, "LEAST_FIRST_STEPS", 2)
+    monkeypatch.setattr(training, "LEAST_STEPS", 2)
+
+
+@pytest.fixture
+def store(tmp_path):
+    return tmp_path / "store"
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(name, text):
+        (path := tmp_path / f"{name}.csv").write_text(text)
+        return path
+
+    return write
+
+
+def lines(days, user="u", query="hat", item=1):
+    return "".join(f"{user},{item},2026-01-{day:02}T12:00:00Z,{query}\n" for day in days)
+
+
+def learn(source, store, **options):
+    return api.amcad(source, store, **{"settings": TINY} | options).events_read
+
+
+def found(store, **options):
+    return sorted(api.Searcher(store).search("hat", **options)["item_id"])
+
+
+def beside_a_stream(source, store):
+    with Store(store, StoreSettings()) as opened:
+        return update_search(lambda: nullcontext(opened), [str(source)], TINY, stop=threading.Event())
+
+
+def command(store, *arguments):
+    return (
+        CliRunner().invoke(app, [*map(str, arguments), "--store", str(store)], catch_exceptions=False).stdout
+    )
+
+
+def test_one_user_does_not_become_five_in_five_updates(store, write):
+    for day in range(1, 7):
+        learn(write(day, HEADER + lines([day], query="hat for jane doe", item=day % 2)), store)
+    keys = api.Searcher(store).search("hat for jane", 1, explain=True)["keys"][0].struct["key"]
+    assert "" in keys and "hat for jane doe" not in keys
+
+
+def test_a_day_whose_queries_are_not_found_is_refused_and_can_be_given_again(store, write):
+    renamed = HEADER.replace("query", "term")
+    learn(write("a", HEADER + lines([1])), store)
+    with pytest.raises(api.InputError, match="--column query=NAME"):
+        learn(second := write("b", renamed + lines([2])), store)
+    assert learn(second, store, columns={"query": "term"}) == 2
+    assert learn(write("c", renamed + lines([3])), store) == 3
+
+
+def test_beside_a_stream_clicks_without_queries_and_half_lines_wait(store, write, caplog):
+    text = HEADER + lines([1])
+    assert beside_a_stream(write("live", text), store).events_read == 1
+    text += lines([2], query="")
+    with caplog.at_level(logging.WARNING):
+        assert beside_a_stream(write("live", text), store).events_read == 1
+    assert "next update" in caplog.text
+    text += lines([3]) + lines([4], query="red hat")
+    assert beside_a_stream(write("live", text[:-6]), store).events_read == 3
+    assert beside_a_stream(write("live", text), store).events_read == 4
+    known = Generations(store, "search").current().texts("node").to_pylist()
+    assert known == ["q:hat", "q:red hat", "i:1"]
+
+
+def test_spans_take_each_event_of_each_source_once(store, write):
+    late, early = write("late", HEADER + lines([8, 9], "a")), write("early", HEADER + lines([1, 2, 3], "b"))
+    assert learn(late, store) == 2
+    assert learn(early, store, since="2026-01-02") == 4
+    assert learn(late, store, since="2026-01-01") == 4
+    assert learn(write("other", HEADER + lines([2, 3], "c")), store) == 6
+    grown = write("copy", early.read_text() + lines([2], "d"))
+    assert learn(grown, store, since="2026-01-02") == 7
+    assert learn([grown, late], store) == 8
+    assert learn([grown, late], store, until="2026-02-01") == 8
+
+
+def test_ads_are_served_by_their_current_kind(store, write):
+    events = write("log", HEADER + lines([1]) + lines([2], item=2) + lines([3], item=3))
+    api.train(events, store, catalog=write("catalog", CATALOG))
+    learn(events, store)
+    assert (found(store), found(store, target="ads")) == (["1", "2"], ["3"])
+    assert sorted(api.Recommender(store).recommend("stranger")["item_id"]) == ["1", "2"]
+    api.update_catalog(write("change", "item_id,kind\n2, Ad\n1,hat\n"), store)
+    assert found(store) == ["1"]
+    learn(events, store)
+    assert (found(store), found(store, target="ads")) == (["1"], ["2", "3"])
+    listed = Catalog(Generations(store, "catalog").current()).frame()
+    assert listed.filter(pl.col("item_id") == "3")["bid_words"].item() == "cap"
+
+
+def run(events, store, catalog):
+    with api.run(events, store, catalog=catalog):
+        pass
+
+
+@pytest.mark.parametrize("start", [api.train, learn, run])
+def test_an_unchanged_catalog_does_not_undo_later_changes(store, write, start):
+    events, catalog = write("log", HEADER + lines([1])), write("catalog", CATALOG)
+
+    def in_stock():
+        return Catalog(Generations(store, "catalog").current()).in_stock.sum()
+
+    start(events, store, catalog=catalog)
+    api.update_catalog(sold := write("sold", "item_id,in_stock\n1,0\n"), store)
+    start(events, store, catalog=catalog)
+    assert in_stock() == 2
+    api.update_catalog(catalog, store)
+    assert in_stock() == 3
+    api.update_catalog(sold, store)
+    start(events, store, catalog=write("catalog", CATALOG + "4,cap,,,,1\n"))
+    assert in_stock() == 4
+
+
+def test_a_category_takes_in_its_subcategories(store, write):
+    learn(write("log", HEADER + lines([1])), store, catalog=write("catalog", CATALOG))
+    assert found(store, categories=["rain"]) == found(store, categories=["RAIN/gear"]) == ["1"]
+    assert found(store, categories=["gear"]) == []
+
+
+def test_a_damaged_index_is_built_again_as_its_message_says(store, write):
+    learn(events := write("log", HEADER + lines([1])), store)
+    (store / "index/search/1/prior").unlink()
+    with pytest.raises(api.StoreError, match="damaged; `gyrec amcad`"):
+        found(store)
+    assert learn(events, store) == 1
+    assert found(store) == ["1"]
+
+
+def test_what_the_commands_say_of_a_rollback_is_true(store, write):
+    for day in (1, 2):
+        learn(write(day, HEADER + lines([day])), store)
+    advice = "until `gyrec rollback --release --index search`"
+    assert advice in command(store, "rollback", "--index", "search")
+    assert f"generation 1 is served {advice}" in command(store, "amcad", write(3, HEADER + lines([3])))
+    with pytest.raises(api.InputError, match="no recommend index"):
+        api.release(store)
+    assert command(store, "rollback", "--release", "--index", "search") == "serving generation 3\n"
+
+
+def test_a_store_of_search_alone_keeps_its_limits_and_shows_its_counts(store, write):
+    events = write("log", HEADER + lines([1, 2]) + "u,,2026-01-03T12:00:00Z,hat\n")
+    learn(events, store, settings=TINY | {"store": {"limits": {"features": {"max_rows": 500}}}})
+    status = api.status(store)
+    assert (status.events_read, status.events_learned, status.events_rejected) == (3, 2, 1)
+    api.train(events, store, dim=16)
+    assert settings_for(store, {})[0].store.limits["features"].max_rows == 500
