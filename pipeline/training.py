@@ -32,7 +32,9 @@ def train(
 
 
 def read_catalog(path: str | Path, settings: Settings) -> pl.DataFrame:
-    return catalog.parse(read_table(path, catalog.REQUIRED, catalog.OPTIONAL, settings.input.columns))
+    return catalog.parse(
+        read_table(path, catalog.REQUIRED, catalog.OPTIONAL, settings.input.columns, catalog.LABELS)
+    )
 
 
 def _learn(sources: Sequence[str], store: Path, layer: Layer, report: Progress) -> None:

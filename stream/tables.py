@@ -22,10 +22,14 @@ _NUMBER = r"^[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?$"
 
 
 def read_table(
-    path: str | Path, required: Sequence[str], optional: Sequence[str] = (), columns: Mapping[str, str] = {}
+    path: str | Path,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    columns: Mapping[str, str] = {},
+    dispensable: Sequence[str] = (),
 ) -> pl.DataFrame:
     """Text columns, `required` then `optional`; null where a cell is empty or a column is absent."""
-    wanted = Columns(required, optional, columns, lenient=True)
+    wanted = Columns(required, optional, columns, lenient=True, dispensable=dispensable)
     frames = [pl.DataFrame(schema=dict.fromkeys(wanted.names, pl.String))]
     for chunk in RecordFile(Path(path).expanduser(), wanted, None, table=True).chunks():
         for line, reason in chunk.drop_nulls("reason").select("line", "reason").iter_rows():

@@ -26,7 +26,9 @@ class CatalogTopic:
         kafka, self._store = settings.kafka, store
         self._registry, self._topic = Registry(kafka.registry, kafka.timeout), Topic(kafka.catalog, kafka)
         mapping = settings.input.columns | kafka.topics.get(self._topic.name, TopicSettings()).columns
-        self._decoder = JsonDecoder(Columns(catalog.REQUIRED, catalog.OPTIONAL, mapping), {})
+        self._decoder = JsonDecoder(
+            Columns(catalog.REQUIRED, catalog.OPTIONAL, mapping, dispensable=catalog.LABELS), {}
+        )
         self._due = 0.0
         try:
             self._reader = Reader(self._topic, {})

@@ -19,6 +19,8 @@ class Columns:
     mapping: Mapping[str, str]
     lenient: bool = False
     """gyrec's own name will do where a mapped one is absent: one mapping serves a log and its catalog."""
+    dispensable: Sequence[str] = ()
+    """In these, a list or an object counts as empty."""
 
     @property
     def names(self) -> list[str]:

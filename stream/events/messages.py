@@ -103,7 +103,7 @@ class JsonDecoder:
         nested = [name for name, value in row.items() if isinstance(value, list | dict)]
         for name in nested:
             row[name] = None
-        return row, NESTED if nested else None
+        return row, NESTED if set(nested).difference(self._columns.dispensable) else None
 
 
 def _shape(

@@ -133,7 +133,9 @@ class RecordFile:
         for batch in parquet.iter_batches(_CHUNK_ROWS, columns=list(set(found.values())), use_threads=False):
             frame = pl.DataFrame({name: pl.Series(batch[theirs]) for name, theirs in found.items()})
             for name, dtype in frame.schema.items():
-                if dtype.is_nested() or dtype in (pl.Duration, pl.Time):
+                if dtype.is_nested() and name in self._columns.dispensable:
+                    frame = frame.with_columns(pl.lit(None, pl.String).alias(name))
+                elif dtype.is_nested() or dtype in (pl.Duration, pl.Time):
                     raise InputError(f"{self.path}: column {found[name]} holds {dtype}, not plain values")
             frame = _numbered(frame.with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String)), start)
             yield frame.filter(pl.any_horizontal(pl.col(*found).is_not_null())).with_columns(

@@ -124,6 +124,15 @@ def test_ads_are_served_by_their_current_kind(store, write):
     assert listed.filter(pl.col("item_id") == "3")["bid_words"].item() == "cap"
 
 
+@pytest.mark.parametrize("form", ["parquet", "ndjson"])
+def test_a_nested_brand_does_not_stop_a_change_of_stock(store, write, tmp_path, form):
+    api.train(write("log", HEADER + lines([1])), store)
+    rows = pl.DataFrame({"item_id": ["1"], "brand": [{"name": "a"}], "shop": [["b"]], "in_stock": [0]})
+    getattr(rows, f"write_{form}")(path := tmp_path / f"catalog.{form}")
+    api.update_catalog(path, store)
+    assert Catalog(Generations(store, "catalog").current()).in_stock.tolist() == [False]
+
+
 def run(events, store, catalog):
     with api.run(events, store, catalog=catalog):
         pass
