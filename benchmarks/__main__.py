@@ -29,7 +29,7 @@ def rewrite(name):
         ast.parse(Path(__file__).with_name(f"{name}.py").read_text())
     ).partition("\n")
     result = subprocess.check_output([sys.executable, "-m", f"benchmarks.{name}"], text=True)
-    print(section := f"## {title}\n\n`make bench ARGS={name}`. {method.strip()}\n\n{result}\n")
+    print(section := f"## {title}\n\n{method.strip()}\n\n{result}\nRerun with `make bench ARGS={name}`.\n\n")
     page, found = re.subn(
         rf"^## {re.escape(title)}\n.*?(?=^## |\Z)", lambda _: section, PAGE.read_text(), flags=re.M | re.S
     )
