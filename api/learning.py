@@ -51,7 +51,7 @@ def run(
     sources: Sources, store: Place, *, port: int = 0, catalog: Place | None = None, **options: Unpack[Options]
 ) -> Iterator[str]:
     """Consume, learn, re-index and serve in the background while the block runs. Yields the server's URL."""
-    from ..pipeline.live import Live  # the web framework is slow to import
+    from ..pipeline.running.live import Live  # the web framework is slow to import
 
     layer = layer_of(options, http={"port": port})
     with Live(specs(sources), Path(store), layer, catalog) as live, ThreadPoolExecutor(1) as thread:

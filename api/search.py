@@ -19,7 +19,7 @@ from .operating import Moment, milliseconds
 from .recommending import Filters, filter_of
 
 if TYPE_CHECKING:
-    from ..pipeline.amcad_evaluation import Figures
+    from ..pipeline.search.evaluation import Figures
 
 
 def amcad(
@@ -32,7 +32,7 @@ def amcad(
     **options: Unpack[Options],
 ) -> State:
     """Train or update the search model, and publish its indices."""
-    from ..pipeline.amcad_input import read_catalog
+    from ..pipeline.search.reading import read_catalog
 
     layer = layer_of(options, amcad={"seed": options.get("seed"), "dim": options.get("dim")})
     span, path = _span(since, until), Path(store)
@@ -40,7 +40,7 @@ def amcad(
     changes = read_catalog(Path(catalog), settings.input.columns) if catalog else None
     stock = None if changes is None else listing.parse(changes)
     with Store(path, settings.store) as opened:
-        from ..pipeline.amcad import update_search  # torch is slow to import
+        from ..pipeline.search.update import update_search  # torch is slow to import
 
         totals = load_totals(opened.section(SECTION))
         totals.remembered["store"] = remembered["store"]
@@ -62,7 +62,7 @@ def evaluate(
     **options: Unpack[Options],
 ) -> "Figures":
     """AUC, hit rate and nDCG of the published search index on a later log, of which it learns nothing."""
-    from ..pipeline import amcad_evaluation
+    from ..pipeline.search import evaluation as amcad_evaluation
 
     return amcad_evaluation.evaluate(
         specs(sources), Path(store), resolve(layer_of(options)), _span(since, until)
@@ -73,7 +73,7 @@ class Searcher:
     """Each call answers from the store's latest search index."""
 
     def __init__(self, store: Place) -> None:
-        from ..serving import searcher
+        from ..serving.search import searcher
 
         self._inner = searcher.Searcher(Path(store))
 

@@ -13,8 +13,8 @@ from threadpoolctl import threadpool_limits
 
 from gyrec.geometry import stereographic as st
 from gyrec.geometry.points import Points
-from gyrec.indexer import mnn
-from gyrec.indexer.mnn_cells import make_cells
+from gyrec.indexer.search import mnn
+from gyrec.indexer.search.mnn_cells import make_cells
 
 K, WIDTH = 100, 60
 CURVATURE = np.array([-1, 1], np.float32)

@@ -22,9 +22,9 @@ from threadpoolctl import threadpool_limits
 from gyrec.config.store import StoreSettings
 from gyrec.embedstore.store import Store
 from gyrec.indexer.generations import Generations
-from gyrec.pipeline.amcad import update_search
-from gyrec.pipeline.amcad_evaluation import evaluate_clicks
-from gyrec.pipeline.amcad_input import read_catalog
+from gyrec.pipeline.search.evaluation import evaluate_clicks
+from gyrec.pipeline.search.reading import read_catalog
+from gyrec.pipeline.search.update import update_search
 from gyrec.synthetic.marketplace import marketplace
 from gyrec.trainer.amcad.clicks import DAY, clicks_of
 

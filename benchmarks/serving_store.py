@@ -15,7 +15,7 @@ import polars as pl
 
 from gyrec.config.serving import IndexSettings
 from gyrec.indexer.catalog import update_catalog
-from gyrec.indexer.item_facts import Facts
+from gyrec.indexer.items.facts import Facts
 from gyrec.pipeline.publishing import Publisher
 from gyrec.pipeline.writer import Writer
 from gyrec.stream.batch import BATCH_EVENTS, Batch, empty_batch

@@ -84,7 +84,7 @@ def search(
         raise InputError("give either --query TEXT or --queries FILE")
     import polars as pl
 
-    from ..serving.searcher import Searcher
+    from ..serving.search.searcher import Searcher
     from ..serving.stock import Filter
     from ..stream.tables import check_writable, read_table
 

@@ -46,7 +46,7 @@ def run(
 ) -> None:
     """Consume, learn, re-index and serve until stopped."""
     from ..config.layers import gather
-    from ..pipeline.live import Live
+    from ..pipeline.running.live import Live
 
     layer = gather(
         config,
@@ -72,7 +72,7 @@ def serve(
 ) -> None:
     """Serve a store, read-only, and follow what others write to it."""
     from ..config.layers import gather, resolve
-    from ..pipeline.workers import serve
+    from ..pipeline.running.workers import serve
 
     layer = gather(config, http=_http(host, port, api_key_file, allow_unauthenticated) | {"workers": workers})
     with suppress(KeyboardInterrupt):

@@ -1,0 +1,1 @@
+"""κ-stereographic maths, and the search encoder that training and serving share."""

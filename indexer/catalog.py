@@ -13,8 +13,8 @@ from ..embedstore.records import Keys, hash_names, names_of
 from ..errors import InputError
 from .generation import Draft, Generation
 from .generations import Generations
-from .item_index import match
-from .top import Ints, Mask
+from .items.index import match
+from .items.top import Ints, Mask
 
 LABELS = ("brand", "shop", "kind", "bid_words")  # for search; a generation holds those that are in use
 REQUIRED, OPTIONAL = ("item_id",), ("title", "category", "in_stock", *LABELS)

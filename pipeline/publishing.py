@@ -14,8 +14,8 @@ from ..embedstore.records import Keys
 from ..errors import GyrecError, StoreError
 from ..indexer.generation import Draft, Generation
 from ..indexer.generations import Generations, UnfitError
-from ..indexer.item_builder import ItemBuilder, check
-from ..indexer.item_facts import Basis, Facts
+from ..indexer.items.builder import ItemBuilder, check
+from ..indexer.items.facts import Basis, Facts
 from ..trainer.spherical.state import SECTION, load_state
 
 MAX_TRACKED = 2_000_000

@@ -6,7 +6,7 @@ import polars as pl
 from ..geometry.encoder import network
 from ..geometry.encoder.network import QUERY, RELATIONS
 from ..ranking.score import Floats
-from .search import TARGETS
+from .search.retrieval import TARGETS
 from .service import Service
 from .stock import Filter, keys_of
 

@@ -4,8 +4,8 @@ from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
-from ..indexer.item_index import ItemIndex
-from ..indexer.top import Ints, Mask, Top
+from ..indexer.items.index import ItemIndex
+from ..indexer.items.top import Ints, Mask, Top
 from ..ranking.score import HISTORY_DECAY, Floats
 
 NAMED_ITEMS = 2

@@ -17,8 +17,8 @@ from ..embedstore.records import Keys, StoredTable
 from ..errors import InputError, StoreError
 from ..indexer.catalog import Catalog
 from ..indexer.generations import Generations
-from ..indexer.item_index import ItemIndex
-from ..indexer.top import Barred, Ints, Top
+from ..indexer.items.index import ItemIndex
+from ..indexer.items.top import Barred, Ints, Top
 from ..ranking.rows import HISTORY
 from ..ranking.score import Floats, directions, newest_first, recent_taste
 from .reasons import Reason, Tastes, explain_scores

@@ -7,8 +7,8 @@ import polars as pl
 
 from ..ranking.rows import HISTORY
 from .recommender import NotReadyError, Recommender
-from .search import TARGETS
-from .searcher import Searcher, View
+from .search.retrieval import TARGETS
+from .search.searcher import Searcher, View
 from .stock import folded, keys_of
 
 

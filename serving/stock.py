@@ -10,7 +10,7 @@ import numpy as np
 
 from ..embedstore.records import Keys, hash_names
 from ..indexer.catalog import Catalog
-from ..indexer.top import Mask
+from ..indexer.items.top import Mask
 
 
 class Filter(NamedTuple):

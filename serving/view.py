@@ -2,7 +2,7 @@
 
 from ..embedstore.records import Keys
 from ..indexer.catalog import Catalog
-from ..indexer.item_index import ItemIndex, Selection
+from ..indexer.items.index import ItemIndex, Selection
 from .stock import Filter, Stock
 
 REMEMBERED = 32

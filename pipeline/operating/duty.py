@@ -11,10 +11,10 @@ from ...config.layers import Layer, resolve
 from ...embedstore import folder
 from ...errors import StoreError
 from ...stream.kafka.clients.contract import KafkaFailure
-from ..crew import Crew
-from ..intake import Rejections
 from ..interrupts import uninterrupted
-from ..server import Server
+from ..running.crew import Crew
+from ..running.intake import Rejections
+from ..running.server import Server
 from ..training import read_catalog
 from . import promotion
 from .shift import NOT_LEARNING, Shift

@@ -12,11 +12,11 @@ from ...config.layers import Layer, resolve
 from ...embedstore.records import Keys
 from ...errors import StoreError
 from ...indexer.catalog import apply_once
-from ..amcad_schedule import keep_search_fresh
-from ..crew import Crew
-from ..intake import Intake, Rejections
 from ..publishing import Publisher
-from ..server import DRAIN_SECONDS, Server
+from ..running.crew import Crew
+from ..running.intake import Intake, Rejections
+from ..running.server import DRAIN_SECONDS, Server
+from ..search.schedule import keep_search_fresh
 from ..writer import Writer
 from . import promotion
 

@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 
 from ...errors import InputError
 from ..recommender import Answers
-from ..search import Target
+from ..search.retrieval import Target
 from ..service import Service
 from . import schemas as s
 from .guard import as_json

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from ..recommender import MAX_K
-from ..search import Target
-from ..searcher import MAX_CLICKED
+from ..search.retrieval import Target
+from ..search.searcher import MAX_CLICKED
 from ..stock import Filter
 
 MAX_BATCH, MAX_RESULTS, MAX_LISTED, MAX_EVENTS, MAX_QUERY = 1000, 100_000, 100_000, 50_000, 1000

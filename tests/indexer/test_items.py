@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gyrec.config.serving import IndexSettings
-from gyrec.indexer import item_plan
 from gyrec.indexer.catalog import update_catalog
-from gyrec.indexer.item_facts import Facts
+from gyrec.indexer.items import plan as item_plan
+from gyrec.indexer.items.facts import Facts
 from gyrec.pipeline.publishing import Publisher
 from gyrec.serving.recommender import Recommender
 from gyrec.serving.stock import Filter

@@ -6,7 +6,7 @@ from hypothesis import strategies as some
 from benchmarks.amcad_mnn import generated, overlap
 from gyrec.geometry import stereographic as st
 from gyrec.geometry.points import Points
-from gyrec.indexer import mnn, mnn_cells
+from gyrec.indexer.search import mnn, mnn_cells
 
 
 def cloud(count, curvature, length, rng):

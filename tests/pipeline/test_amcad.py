@@ -16,7 +16,7 @@ from gyrec.cli import app
 from gyrec.config.store import StoreSettings
 from gyrec.embedstore.reader import StoreReader
 from gyrec.embedstore.store import Store
-from gyrec.pipeline import amcad
+from gyrec.pipeline.search import update as amcad
 from gyrec.synthetic.marketplace import marketplace
 from gyrec.trainer.amcad import training
 from gyrec.trainer.amcad.clicks import DAY

@@ -12,7 +12,7 @@ from gyrec.config.store import StoreSettings
 from gyrec.embedstore.store import Store
 from gyrec.indexer.catalog import Catalog
 from gyrec.indexer.generations import Generations
-from gyrec.pipeline.amcad import update_search
+from gyrec.pipeline.search.update import update_search
 from gyrec.pipeline.totals import settings_for
 from gyrec.trainer.amcad import training
 

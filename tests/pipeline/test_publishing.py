@@ -5,8 +5,8 @@ import pytest
 from gyrec.config.serving import IndexSettings
 from gyrec.errors import StoreError
 from gyrec.indexer.generations import KEPT, Generations, UnfitError
-from gyrec.indexer.item_builder import check
-from gyrec.indexer.item_facts import Basis, Facts
+from gyrec.indexer.items.builder import check
+from gyrec.indexer.items.facts import Basis, Facts
 from gyrec.pipeline.publishing import Publisher
 from gyrec.ranking.score import Blend
 from gyrec.serving.recommender import Recommender

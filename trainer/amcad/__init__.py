@@ -1,0 +1,1 @@
+"""AMCAD: the mixed-curvature model of queries, items and ads."""

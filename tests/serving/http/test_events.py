@@ -6,7 +6,7 @@ import pytest
 
 from gyrec import api
 from gyrec.errors import StoreError
-from gyrec.pipeline import intake
+from gyrec.pipeline.running import intake
 from gyrec.pipeline.writer import Writer
 from gyrec.serving.http.guard import MAX_BODY_BYTES
 from gyrec.serving.http.schemas import MAX_EVENTS

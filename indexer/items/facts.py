@@ -2,7 +2,7 @@
 
 import msgspec
 
-from ..ranking.score import Blend
+from ...ranking.score import Blend
 
 MEASURED_K = 20
 

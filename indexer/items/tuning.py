@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..embedstore.records import Keys, Rows, StoredTable
-from ..ranking.score import Blend, Floats, directions, newest_first, recent_taste
-from .generation import Draft
-from .item_facts import MEASURED_K, Segment, Tuning
-from .item_index import match
+from ...embedstore.records import Keys, Rows, StoredTable
+from ...ranking.score import Blend, Floats, directions, newest_first, recent_taste
+from ..generation import Draft
+from .facts import MEASURED_K, Segment, Tuning
+from .index import match
 from .top import Barred, Ints, Mask, Top, count_open, nearest_cells, score
 
 QUERIES, LEAST_SCANNED = 192, 4096

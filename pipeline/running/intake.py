@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import polars as pl
 
-from ..errors import StoreError
-from ..serving.http.events import OverloadedError
-from ..stream.batch import BATCH_EVENTS, Batch
-from ..stream.decoding import EventDecoder
-from .writer import Writer
+from ...errors import StoreError
+from ...serving.http.events import OverloadedError
+from ...stream.batch import BATCH_EVENTS, Batch
+from ...stream.decoding import EventDecoder
+from ..writer import Writer
 
 MAX_WAITING_BYTES = 64 * 2**20
 ORIGIN = "POST /v1/events"

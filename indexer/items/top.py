@@ -6,7 +6,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from ..ranking.score import Floats
+from ...ranking.score import Floats
 
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]

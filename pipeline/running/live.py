@@ -5,11 +5,11 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Self
 
-from ..config.layers import Layer, resolve
-from ..serving.http.access import Access, url_of
+from ...config.layers import Layer, resolve
+from ...serving.http.access import Access, url_of
+from ..interrupts import uninterrupted
+from ..operating.duty import Duty
 from .crew import Crew
-from .interrupts import uninterrupted
-from .operating.duty import Duty
 from .server import Server
 
 

@@ -10,12 +10,12 @@ import numpy as np
 import polars as pl
 import scipy.sparse as sp
 
-from ..geometry.encoder.network import AD, ITEM, QUERY
-from ..indexer.generation import Generation
-from ..indexer.search_index import KEYS, SearchIndex
-from . import search_steps as steps
-from .search_queries import Queries, largest
-from .search_steps import compact, scaled
+from ...geometry.encoder.network import AD, ITEM, QUERY
+from ...indexer.generation import Generation
+from ...indexer.search.index import KEYS, SearchIndex
+from . import steps
+from .queries import Queries, largest
+from .steps import compact, scaled
 
 Target = Literal["items", "ads"]
 TARGETS: dict[Target, int] = {"items": ITEM, "ads": AD}

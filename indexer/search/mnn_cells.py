@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from ..geometry.points import Points
+from ...geometry.points import Points
 from . import mnn
 from .mnn import Factors, Found
 

@@ -6,16 +6,16 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from ..config import Settings
-from ..errors import InputError
-from ..geometry.encoder import network
-from ..indexer.generation import Generation
-from ..serving.search import MODEL_ALONE, SERVED, TARGETS, Search, Target
-from ..serving.search_queries import Queries
-from ..serving.searcher import Searcher
-from ..trainer.amcad.metrics import auc, ranking_metrics
-from ..trainer.amcad.state import Span
-from .amcad_input import NO_QUERIES, during, read_clicks
+from ...config import Settings
+from ...errors import InputError
+from ...geometry.encoder import network
+from ...indexer.generation import Generation
+from ...serving.search.queries import Queries
+from ...serving.search.retrieval import MODEL_ALONE, SERVED, TARGETS, Search, Target
+from ...serving.search.searcher import Searcher
+from ...trainer.amcad.metrics import auc, ranking_metrics
+from ...trainer.amcad.state import Span
+from .reading import NO_QUERIES, during, read_clicks
 
 CUTOFFS = (10, 100, 300)
 MOST_QUERIES = 20_000

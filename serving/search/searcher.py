@@ -8,15 +8,15 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from ..embedstore.erasures import Erasures
-from ..embedstore.folder import check_format
-from ..embedstore.records import hash_names, names_of
-from ..errors import InputError
-from ..indexer.catalog import Catalog
-from ..indexer.generations import Generations
-from .recommender import MAX_K, NotReadyError
-from .search import TARGETS, Search, Target
-from .stock import Filter, Stock, keys_of
+from ...embedstore.erasures import Erasures
+from ...embedstore.folder import check_format
+from ...embedstore.records import hash_names, names_of
+from ...errors import InputError
+from ...indexer.catalog import Catalog
+from ...indexer.generations import Generations
+from ..recommender import MAX_K, NotReadyError
+from ..stock import Filter, Stock, keys_of
+from .retrieval import TARGETS, Search, Target
 
 MAX_CLICKED = 200
 

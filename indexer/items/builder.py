@@ -5,17 +5,17 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ..config.serving import IndexSettings
-from ..embedstore.records import Keys, Rows, StoredTable
-from ..ranking.rows import POSITIVE
-from ..ranking.score import Floats, decayed
-from .generation import Draft, Generation
-from .generations import UnfitError
-from .item_facts import Basis, Facts, Segment, Tuning
-from .item_index import match
-from .item_plan import Plan, plan_update, segment_rows
-from .item_tuning import Tuner, sample_queries, units
+from ...config.serving import IndexSettings
+from ...embedstore.records import Keys, Rows, StoredTable
+from ...ranking.rows import POSITIVE
+from ...ranking.score import Floats, decayed
+from ..generation import Draft, Generation
+from ..generations import UnfitError
+from .facts import Basis, Facts, Segment, Tuning
+from .index import match
+from .plan import Plan, plan_update, segment_rows
 from .top import Ints, Mask
+from .tuning import Tuner, sample_queries, units
 
 MAX_CELLS, LEAST_PER_CELL = 1024, 8
 HEAD = 2048

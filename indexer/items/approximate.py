@@ -10,7 +10,7 @@ import faiss
 import numpy as np
 from numpy.typing import NDArray
 
-from ..ranking.score import Floats
+from ...ranking.score import Floats
 from .top import Ints
 
 LANES = 16

@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ..embedstore.records import Keys
-from ..ranking.score import Floats
-from .generation import Generation
-from .item_facts import MEASURED_K, Facts
+from ...embedstore.records import Keys
+from ...ranking.score import Floats
+from ..generation import Generation
+from .facts import MEASURED_K, Facts
 from .top import BLOCK_ROWS, Barred, Ints, Mask, Top, count_open, nearest_cells, offer, rescore, score
 
 if TYPE_CHECKING:

@@ -11,20 +11,20 @@ import polars as pl
 import torch
 from msgspec.structs import replace
 
-from ..config.layers import Layer
-from ..embedstore.store import Store
-from ..errors import InputError
-from ..geometry.encoder.network import ITEM
-from ..indexer.generation import Draft
-from ..indexer.generations import Generations, UnfitError
-from ..indexer.search_index import SearchModel, build_search_index
-from ..trainer.amcad import clicks, stored, training
-from ..trainer.amcad.graph import build_graph
-from ..trainer.amcad.model import Model
-from ..trainer.amcad.sampler import Sampler
-from ..trainer.amcad.state import LearnedSpan, Span, State
-from ..trainer.amcad.stored import StoredModel
-from .amcad_input import CATALOG_SCHEMA, NO_QUERIES, Reading, read_unlearned, whole_catalog
+from ...config.layers import Layer
+from ...embedstore.store import Store
+from ...errors import InputError
+from ...geometry.encoder.network import ITEM
+from ...indexer.generation import Draft
+from ...indexer.generations import Generations, UnfitError
+from ...indexer.search.index import SearchModel, build_search_index
+from ...trainer.amcad import clicks, stored, training
+from ...trainer.amcad.graph import build_graph
+from ...trainer.amcad.model import Model
+from ...trainer.amcad.sampler import Sampler
+from ...trainer.amcad.state import LearnedSpan, Span, State
+from ...trainer.amcad.stored import StoredModel
+from .reading import CATALOG_SCHEMA, NO_QUERIES, Reading, read_unlearned, whole_catalog
 
 Borrow = Callable[[], AbstractContextManager[Store]]
 """Lends the store for a moment, so that another trainer can use it in between."""

@@ -6,11 +6,11 @@ import numpy as np
 import polars as pl
 import scipy.sparse as sp
 
-from ..geometry.encoder import network
-from ..geometry.encoder.network import ITEM, QUERY, RELATIONS
-from ..indexer.mnn import Found
-from ..indexer.search_index import SearchIndex
-from .search_queries import TEXT_SHARPNESS, Queries, largest
+from ...geometry.encoder import network
+from ...geometry.encoder.network import ITEM, QUERY, RELATIONS
+from ...indexer.search.index import SearchIndex
+from ...indexer.search.mnn import Found
+from .queries import TEXT_SHARPNESS, Queries, largest
 
 
 def nearest(

@@ -9,17 +9,17 @@ from tempfile import TemporaryDirectory
 import polars as pl
 from msgspec.structs import replace
 
-from ..config import Settings
-from ..embedstore.erasures import Erasures
-from ..errors import InputError
-from ..indexer.catalog import KINDS, Catalog
-from ..indexer.generations import Generations
-from ..stream.batch import empty_batch
-from ..stream.sources import open_sources
-from ..stream.tables import read_table
-from ..trainer.amcad.clicks import EXTRA_COLUMNS, clicks_of
-from ..trainer.amcad.graph import CATALOG_COLUMNS
-from ..trainer.amcad.state import LearnedSpan, Span
+from ...config import Settings
+from ...embedstore.erasures import Erasures
+from ...errors import InputError
+from ...indexer.catalog import KINDS, Catalog
+from ...indexer.generations import Generations
+from ...stream.batch import empty_batch
+from ...stream.sources import open_sources
+from ...stream.tables import read_table
+from ...trainer.amcad.clicks import EXTRA_COLUMNS, clicks_of
+from ...trainer.amcad.graph import CATALOG_COLUMNS
+from ...trainer.amcad.state import LearnedSpan, Span
 
 NO_QUERIES = "no positive event has a query; if the column has another name, give --column query=NAME"
 CATALOG_SCHEMA = pl.Schema(dict.fromkeys(("item_id", *CATALOG_COLUMNS), pl.String))

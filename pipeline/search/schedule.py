@@ -5,11 +5,11 @@ import threading
 import warnings
 from collections.abc import Sequence
 
-from ..config.layers import Layer, resolve
-from ..config.units import parse_duration
-from ..errors import InputError
-from ..indexer.generations import UnfitError
-from .writer import Writer
+from ...config.layers import Layer, resolve
+from ...config.units import parse_duration
+from ...errors import InputError
+from ...indexer.generations import UnfitError
+from ..writer import Writer
 
 _log = logging.getLogger(__name__)
 # torch hides this while it is imported, but by a filter that any other thread can undo.
@@ -21,7 +21,7 @@ def keep_search_fresh(writer: Writer, sources: Sequence[str], layer: Layer, stop
     settings = resolve(layer)
     if settings.amcad.every is None:
         return
-    from .amcad import StoppedError, update_search  # torch is slow to import
+    from .update import StoppedError, update_search  # torch is slow to import
 
     while not stop.is_set():
         try:

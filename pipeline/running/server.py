@@ -16,14 +16,14 @@ from prometheus_client import CollectorRegistry, Metric
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
-from ..errors import GyrecError
-from ..monitoring.metrics import Metrics
-from ..serving.http.access import Access
-from ..serving.http.app import create_app
-from ..serving.http.events import Post
-from ..serving.service import Service
+from ...errors import GyrecError
+from ...monitoring.metrics import Metrics
+from ...serving.http.access import Access
+from ...serving.http.app import create_app
+from ...serving.http.events import Post
+from ...serving.service import Service
+from ..status import read_status
 from .crew import Crew
-from .status import read_status
 
 REFRESH_SECONDS, DRAIN_SECONDS = 0.05, 10
 SWITCH_SECONDS = 0.0005

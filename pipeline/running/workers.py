@@ -14,11 +14,11 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from ..config.serving import HttpSettings
-from ..errors import GyrecError
-from ..serving.http.access import Access, url_of
+from ...config.serving import HttpSettings
+from ...errors import GyrecError
+from ...serving.http.access import Access, url_of
+from ..interrupts import uninterrupted
 from .crew import Crew
-from .interrupts import uninterrupted
 from .server import SHARED_METRICS, Server
 
 _log = logging.getLogger(__name__)

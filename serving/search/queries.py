@@ -4,9 +4,9 @@ import numpy as np
 import polars as pl
 import scipy.sparse as sp
 
-from ..geometry.encoder import features, network, text
-from ..geometry.encoder.network import QUERY, Encoding, Hop
-from ..indexer.search_index import SearchIndex, places, weigh_pieces
+from ...geometry.encoder import features, network, text
+from ...geometry.encoder.network import QUERY, Encoding, Hop
+from ...indexer.search.index import SearchIndex, places, weigh_pieces
 
 _LABELS = ("brand", "shop", "bid_words")
 _VOTERS = 10

@@ -14,7 +14,7 @@ import numba
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from ..geometry.points import Points
+from ...geometry.points import Points
 
 QUERY_BLOCK, CANDIDATE_BLOCK = 256, 512
 _FAR = np.float32(3e38)

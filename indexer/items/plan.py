@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..embedstore.records import Keys
-from .generation import Generation
-from .item_facts import Facts, Segment
+from ...embedstore.records import Keys
+from ..generation import Generation
+from .facts import Facts, Segment
 
 SEGMENT_BYTES, SEGMENT_ROWS = 2**27, 400_000
 MAX_CHANGED_SHARE, LEAST_LIVE_SHARE = 0.5, 0.6

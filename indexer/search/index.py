@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 import scipy.sparse as sp
 
-from ..geometry.encoder import network, text
-from ..geometry.encoder.network import QUERY, RELATIONS, Encoding
-from .generation import Draft, Generation
-from .generations import UnfitError
+from ...geometry.encoder import network, text
+from ...geometry.encoder.network import QUERY, RELATIONS, Encoding
+from ..generation import Draft, Generation
+from ..generations import UnfitError
 from .mnn import Factors, Found
 from .mnn_cells import Cells, make_cells
 

@@ -1,0 +1,1 @@
+"""The search model's indices, by mixed-curvature nearest neighbours."""

@@ -1,0 +1,1 @@
+"""The long-running commands: `run`, `serve` and their threads and workers."""

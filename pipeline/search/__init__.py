@@ -1,0 +1,1 @@
+"""Updating and scoring the search model."""

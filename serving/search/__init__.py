@@ -1,0 +1,1 @@
+"""Answering queries by two-layer retrieval."""
