@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -10,6 +11,8 @@ from contextlib import contextmanager
 import httpx
 
 COMMAND = [sys.executable, "-m", "gyrec.cli"]
+# A shell starts background jobs with SIGINT ignored, and the commands would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def gyrec(*arguments, check=True, **options):

@@ -49,7 +49,7 @@ def test_kills_change_nothing(job, tmp_path):
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
 def test_a_stop_signal_commits_and_exits(job, tmp_path, stop):
     (command, unbroken), store = job, tmp_path / "store"
-    with started(*command, store, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as process:
+    with started(*command, store) as process:
         eventually(lambda: learned(store))
         process.send_signal(stop)
         assert "what was learned is committed" in (said := process.stderr.read()) and "Traceback" not in said
