@@ -66,7 +66,10 @@ class PythonClient:
         try:
             self._admin = self.make(KafkaAdminClient, request_timeout_ms=self.timeout_ms)
         except (errors.KafkaError, OSError, ValueError, OverflowError) as error:
-            raise KafkaFailure(f"cannot reach a Kafka broker at {servers}{_refusal.cause}") from error
+            # A broker hangs up right behind its refusal, and the client may notice that first.
+            hung_up = settings.sasl and "disconnected" in _refusal.cause
+            cause = _refusal.cause + (", as when authentication fails" if hung_up else "")
+            raise KafkaFailure(f"cannot reach a Kafka broker at {servers}{cause}") from error
         with self.explained():
             self.cluster_id: str = self._admin.describe_cluster()["cluster_id"]
 

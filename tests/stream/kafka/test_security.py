@@ -46,7 +46,7 @@ def test_sasl_with_secrets_from_a_file_and_the_environment(read, tmp_path, monke
 
 
 def test_a_wrong_password_is_named_but_never_shown(read, caplog, capfd):
-    with pytest.raises(InputError, match="Authentication failed") as refused:
+    with pytest.raises(InputError, match=r"[Aa]uthentication fail") as refused:
         read("SASL", sasl="PLAIN", username=USER, password="not-that-one", timeout=2)
     assert "not-that-one" not in f"{refused.value}{caplog.text}{capfd.readouterr()}"
 
