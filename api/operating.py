@@ -32,6 +32,7 @@ def replay(
     dry_run: bool = False,
     restart: bool = False,
     promote: bool = True,
+    drop_sources: bool = False,
     progress: Progress | None = None,
     **options: Unpack[Options],
 ) -> "Replayed":
@@ -48,8 +49,17 @@ def replay(
     plan = replaying.plan_of(specs(sources), [str(since), str(until), starts], window)
     layer, report = layer_of(options), or_silent(progress)
     if dry_run:
-        return replaying.rehearse(plan, layer, report)
-    return replaying.replay(plan, Path(store), layer, report, rate=rate, restart=restart, promote=promote)
+        return replaying.rehearse(plan, Path(store), layer, report)
+    return replaying.replay(
+        plan,
+        Path(store),
+        layer,
+        report,
+        rate=rate,
+        restart=restart,
+        promote=promote,
+        drop_sources=drop_sources,
+    )
 
 
 def undo_replay(store: Place) -> None:

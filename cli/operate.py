@@ -34,6 +34,9 @@ def replay(
     dry_run: Annotated[bool, Option("--dry-run", help="Count what would be learned; write nothing.")] = False,
     restart: Annotated[bool, Option("--restart", help="Discard an unfinished replay.")] = False,
     promote: Annotated[bool, Option(help="Put the new store in the live one's place when done.")] = True,
+    drop_sources: Annotated[
+        bool, Option("--drop-sources", help="Promote even without some of the live store's sources.")
+    ] = False,
     undo: Annotated[
         bool, Option("--undo", help="Bring back the store that the last replay replaced.")
     ] = False,
@@ -67,6 +70,7 @@ def replay(
                 dry_run=dry_run,
                 restart=restart,
                 promote=promote,
+                drop_sources=drop_sources,
                 progress=report,
                 config=config,
                 preset=preset,

@@ -24,10 +24,18 @@ class Totals(msgspec.Struct):
     rejects: Kept = msgspec.field(default_factory=Kept)
     erasures_applied: int = 0
     remembered: Layer = {}
+    reading: Layer = {}
+    """How the last trainer read its sources. Only a replay starts from it."""
 
 
 def load_totals(section: StoredSection) -> Totals:
     return section.load(KEY, Totals)
+
+
+def reading_of(settings: Settings) -> Layer:
+    """It holds no secret."""
+    kafka = {"topics": settings.kafka.topics, "dead_letters": settings.kafka.dead_letters}
+    return msgspec.json.decode(msgspec.json.encode({"input": settings.input, "kafka": kafka}))
 
 
 def settings_for(store: Path, layer: Layer) -> tuple[Settings, Layer]:

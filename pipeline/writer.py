@@ -15,14 +15,14 @@ from ..embedstore.records import Keys
 from ..embedstore.store import Store
 from ..errors import StoreError
 from ..stream.batch import Batch
-from ..stream.sources import open_sources
+from ..stream.sources import open_sources, without_dead_letters
 from ..trainer.spherical.kernel import one_core
 from ..trainer.spherical.learner import Learner
 from . import rejects
 from .forgetting import apply_erasures
 from .interrupts import uninterrupted
 from .operating.attendant import Attendant
-from .totals import KEY, POSITIONS, SECTION, load_totals, settings_for
+from .totals import KEY, POSITIONS, SECTION, load_totals, reading_of, settings_for
 
 SCRATCH = "scratch"
 BACKLOG_EVENTS = 20_000
@@ -47,6 +47,8 @@ class Writer:
             self.learner = Learner(self.store, self.settings.model)
             self.totals = load_totals(self.store.section(SECTION))
             self._remembered = remembered
+            if without_dead_letters(sources, self.settings.kafka):
+                self.totals.reading = reading_of(self.settings)
             shutil.rmtree(path / SCRATCH, ignore_errors=True)
             (path / SCRATCH).mkdir()
             opened.callback(shutil.rmtree, path / SCRATCH, ignore_errors=True)

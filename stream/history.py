@@ -1,6 +1,6 @@
 """A window of the past: files first, then topics from where the files leave off."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
@@ -12,10 +12,11 @@ from ..config.stream import InputSettings, KafkaSettings
 from ..errors import InputError
 from .batch import BATCH_EVENTS, Batch, empty_batch
 from .kafka.clients.contract import EARLIEST, LATEST, Offsets
+from .kafka.marks import marks_in
 from .kafka.merge import NEVER, merged
 from .kafka.source import TopicSource
 from .kafka.topic import Topic
-from .sources import is_topic, open_sources
+from .sources import check_topic_settings, is_topic, open_sources
 
 CLOCK_SKEW_MS = 3_600_000
 """An event is sent after it happens, so its record is no older than it, but for wrong clocks."""
@@ -42,6 +43,7 @@ class History:
     ) -> None:
         self._window, self._settings, self._kafka, self._scratch = window, settings, kafka, scratch
         self._urls = [spec for spec in specs if is_topic(spec)]
+        check_topic_settings(self._urls, kafka)
         self._files = [spec for spec in specs if not is_topic(spec)]
         self.spans: dict[str, tuple[int, int]] = {}
         """The offsets at which each `topic/partition` began and ended, as of the last read."""
@@ -68,20 +70,20 @@ class History:
     def _open(self, url: str, positions: Mapping[str, bytes]) -> TopicSource:
         topic = Topic(url, self._kafka)
         try:
-            starts = self._starts(topic)
+            starts = self._starts(topic, marks_in(positions, topic.prefix))
         except BaseException:
             topic.close()
             raise
         return TopicSource(topic, self._settings, positions, (), starts)
 
-    def _starts(self, topic: Topic) -> Offsets:
+    def _starts(self, topic: Topic, begun: Collection[int]) -> Offsets:
         window, partitions = self._window, topic.layout.partitions if topic.layout else frozenset()
         firsts, ends = (topic.client.offsets_at(which, partitions) for which in (EARLIEST, LATEST))
         starts = {}
         if window.since > CLOCK_SKEW_MS:
             found = topic.client.offsets_at(window.since - CLOCK_SKEW_MS, partitions)
             starts = {p: ends[p] if offset < 0 else offset for p, offset in found.items()}
-        for p in partitions:
+        for p in partitions.difference(begun):
             if (offset := window.offsets.get(f"{topic.name}:{p}", window.offsets.get(str(p)))) is not None:
                 if not firsts[p] <= offset <= ends[p]:
                     raise InputError(f"{topic.name}/{p} holds offsets {firsts[p]} to {ends[p]}, not {offset}")

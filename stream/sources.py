@@ -1,5 +1,6 @@
 """Files, folders and topics behind one `Source`."""
 
+import difflib
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -22,6 +23,27 @@ def is_topic(spec: str) -> bool:
     return spec.lower().startswith("kafka:")
 
 
+def topic_name(url: str) -> str:
+    return url.rstrip("/").rpartition("/")[2]
+
+
+def without_dead_letters(specs: Sequence[str], kafka: KafkaSettings) -> list[str]:
+    dead = topic_name(kafka.dead_letters)
+    return [spec for spec in specs if not (dead and is_topic(spec) and topic_name(spec) == dead)]
+
+
+def check_topic_settings(urls: Sequence[str], kafka: KafkaSettings) -> None:
+    """Refuse an entry of `kafka.topics` that looks meant for a source that has none."""
+    named = set(map(topic_name, [*urls, kafka.catalog, kafka.dead_letters]))
+    spare = {entry.lower(): entry for entry in kafka.topics if entry not in named}
+    for name in map(topic_name, without_dead_letters(urls, kafka)):
+        if name not in kafka.topics and (close := difflib.get_close_matches(name.lower(), spare, 1, 0.8)):
+            raise InputError(
+                f"kafka.topics.{spare[close[0]]} names no source; did you mean {name}? "
+                f'If not, add an empty [kafka.topics."{name}"]'
+            )
+
+
 def open_sources(
     specs: Sequence[str],
     settings: InputSettings,
@@ -39,6 +61,7 @@ def open_sources(
     """
     urls = [spec for spec in specs if is_topic(spec)]
     paths = [Path(spec).expanduser() for spec in specs if spec not in urls]
+    check_topic_settings(urls, kafka)
     sources = _Sources(follow, extra)
     try:
         if paths:

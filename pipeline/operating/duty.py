@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ...config.layers import Layer, resolve
 from ...embedstore import folder
-from ...errors import StoreError
+from ...errors import InputError, StoreError
 from ...stream.kafka.clients.contract import KafkaFailure
 from ..interrupts import uninterrupted
 from ..running.crew import Crew
@@ -19,7 +19,7 @@ from ..training import read_catalog
 from . import promotion
 from .shift import NOT_LEARNING, Shift
 
-LOOK_SECONDS = 0.1
+LOOK_SECONDS, LONGEST_PAUSE_SECONDS = 0.1, 10.0
 _log = logging.getLogger(__name__)
 
 
@@ -29,11 +29,13 @@ class Duty:
     def __init__(
         self, sources: Sequence[str], store: Path, layer: Layer, catalog: str | Path | None, *, standby: bool
     ) -> None:
-        """Unless on `standby`, it refuses a store that has a trainer."""
+        """Unless on `standby`, it refuses a store that has a trainer, and a broker that is away."""
         self._store = store
         self._begin = partial(Shift, sources, store, layer, catalog)
         self._listed = read_catalog(catalog, resolve(layer)) if catalog else None
         self._shift: Shift | None = None
+        self._pause, self._obstacle = LOOK_SECONDS, ""
+        existed = (store / folder.MARKER).exists()
         while not self._shift:
             try:
                 self._shift = self._begin(self._listed)
@@ -44,6 +46,11 @@ class Duty:
                     _log.info("standing by: %s", error)
                     break
                 time.sleep(LOOK_SECONDS)
+            except KafkaFailure as error:
+                if not (standby and existed):
+                    raise
+                self._back_off(error)
+                break
 
     def start(self, server: Server, crew: Crew) -> None:
         self._server, self._crew = server, crew
@@ -62,7 +69,7 @@ class Duty:
                     shift, self._shift = self._shift, None
                     with uninterrupted():
                         shift.close()
-            elif not stop.wait(LOOK_SECONDS) and _is_free(self._store):
+            elif not stop.wait(self._pause) and _is_free(self._store):
                 self._take_over()
 
     def post(self, messages: list[bytes]) -> Future[Rejections]:
@@ -84,11 +91,17 @@ class Duty:
             self._shift = self._begin(self._listed)
         except folder.StoreBusyError:
             return
-        except KafkaFailure as error:  # answers do not depend on Kafka, so go on giving them
-            _log.warning("cannot take over yet: %s", error)
+        except InputError as error:  # answers do not depend on the sources, so go on giving them
+            self._back_off(error)
             return
+        self._pause, self._obstacle = LOOK_SECONDS, ""
         _log.info("took over as the trainer of %s", self._store)
         self.start(self._server, self._crew)
+
+    def _back_off(self, error: InputError) -> None:
+        if str(error) != self._obstacle:
+            _log.warning("serving without learning, and trying again: %s", error)
+        self._pause, self._obstacle = min(2 * self._pause, LONGEST_PAUSE_SECONDS), str(error)
 
 
 def _is_free(store: Path) -> bool:

@@ -9,7 +9,7 @@ import fcntl
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TextIO, get_args
@@ -65,26 +65,27 @@ def share_erasures(store: Path, other: Path) -> None:
     link.replace(theirs)
 
 
-def promote(successor: Path, store: Path) -> None:
-    """Afterwards the replaced store is the `previous` one."""
+def promote(successor: Path, store: Path, carried: Sequence[bytes] = ()) -> None:
+    """Afterwards the replaced store is the `previous` one. Records with a `carried` prefix move over."""
     store, previous = store.resolve(), beside(store, "previous")
     with folder.explained(store), ExitStack() as held:
         held.enter_context(folder.lock(successor))
         if folder.is_vacant(store):
             successor.replace(store)
             return folder.sync(store.parent)
-        if successor != previous and previous.exists():
+        if outdated := successor != previous and previous.exists():
             folder.check_format(previous)
-            shutil.rmtree(previous)
         if _dimension(successor) != _dimension(store) is not None:
             held.enter_context(_unused(store))
         else:
             fcntl.flock(held.enter_context((store / REQUEST).open("a")), fcntl.LOCK_EX)
             held.enter_context(_vacated(store))
         share_erasures(store, successor)
-        _carry_search(store, successor)
+        _carry(store, successor, (*_SEARCH_RECORDS, *carried))
         held.enter_context(_without_publishers(store))
         _exchange(successor, store)
+        if outdated:
+            shutil.rmtree(previous)
         successor.replace(previous)
         folder.sync(store.parent)
     return None
@@ -114,9 +115,9 @@ def _vacated(store: Path) -> TextIO:
             time.sleep(0.02)
 
 
-def _carry_search(store: Path, successor: Path) -> None:
+def _carry(store: Path, successor: Path, prefixes: Sequence[bytes]) -> None:
     with StoreReader(store) as reader, closing(Primary(successor, 64 * MB, create=False)) as database:
-        for prefix in _SEARCH_RECORDS:
+        for prefix in prefixes:
             for keys, _ in database.scan(prefix):
                 database.write((key, None) for key in keys)
             for keys, values in reader.database.scan(prefix):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from ...config import Settings
 from ...config.layers import Layer, merge, resolve
 from ...embedstore import folder
 from ...embedstore.reader import StoreReader
@@ -15,12 +16,12 @@ from ...errors import InputError
 from ...indexer.generations import POINTER, Generations, Pointer
 from ...stream.batch import BATCH_EVENTS
 from ...stream.history import History, Window
-from ...stream.sources import is_topic
+from ...stream.sources import is_topic, without_dead_letters
 from ..progress import Progress
 from ..publishing import Publisher
-from ..totals import POSITIONS, settings_for
+from ..totals import POSITIONS, reading_of
 from ..writer import SCRATCH, Writer
-from . import promotion
+from . import promotion, succession
 
 PLAN = "replay.json"
 
@@ -30,6 +31,8 @@ class Plan(msgspec.Struct):
     asked: list[object]
     """The window as it was typed: `7d` must mean the same time when the replay is resumed."""
     window: Window
+    settings: Layer = {}
+    """Those that decide what is learned."""
 
 
 class Replayed(msgspec.Struct):
@@ -42,9 +45,9 @@ class Replayed(msgspec.Struct):
     """Where the new store is; None after a dry run."""
 
 
-def rehearse(plan: Plan, layer: Layer, report: Progress) -> Replayed:
+def rehearse(plan: Plan, store: Path, layer: Layer, report: Progress) -> Replayed:
     """Read it all, and write nothing."""
-    settings = resolve(layer)
+    plan = _settled(plan, settings := resolve(merge(succession.inherited(store), layer)))
     events = rejected = 0
     with tempfile.TemporaryDirectory(prefix="gyrec-") as scratch:
         history = History(plan.sources, plan.window, settings.input, settings.kafka, Path(scratch))
@@ -63,14 +66,17 @@ def replay(
     rate: float | None,
     restart: bool,
     promote: bool,
+    drop_sources: bool,
 ) -> Replayed:
     successor = promotion.beside(store, "replay")
     live = not folder.is_vacant(store)
+    asked = resolve(layer := merge(succession.inherited(store), layer))
     # The live trainer has written the dead letters, and keeps the catalog.
     own = {"dead_letters": "", "catalog": ""}
-    layer = merge(settings_for(store, {})[1] if live else {}, layer, {"kafka": own})
-    plan = _resumed(plan, successor, restart)
+    layer = merge(layer, {"kafka": own})
+    plan = _resumed(_settled(plan, asked), successor, restart)
     with Writer(successor, [], layer, follow=False) as writer:
+        writer.totals.reading = reading_of(asked)
         writer.commit()
         folder.write_atomically(successor / PLAN, msgspec.json.encode(plan))
         if live:
@@ -91,7 +97,10 @@ def replay(
     Publisher(successor, resolve(layer).index).publish()
     if promote:
         report("promoting", 0, None)
-        promotion.promote(successor, store)
+        dead_letters = asked.kafka.dead_letters
+        if not drop_sources:
+            succession.check_sources(store, successor, dead_letters)
+        promotion.promote(successor, store, succession.dead_letter_records(store, dead_letters))
         (store / PLAN).unlink()
     spans = {name: (first, history.spans[name][1]) for name, (first, _) in spans.items()}
     return Replayed(events, rejected, spans, store if promote else successor)
@@ -110,6 +119,14 @@ def plan_of(sources: Sequence[str], asked: list[object], window: Window) -> Plan
     return Plan(places, asked, window)
 
 
+def _settled(plan: Plan, settings: Settings) -> Plan:
+    """Dead letters are copies of records that the replay reads where they came from."""
+    if not (sources := without_dead_letters(plan.sources, settings.kafka)):
+        raise InputError("a replay does not read dead letters; name the topics that they came from")
+    deciding = {"input": settings.input, "topics": settings.kafka.topics, "model": settings.model}
+    return Plan(sources, plan.asked, plan.window, msgspec.json.decode(msgspec.json.encode(deciding)))
+
+
 def _resumed(plan: Plan, successor: Path, restart: bool) -> Plan:
     if folder.is_vacant(successor):
         return plan
@@ -117,11 +134,13 @@ def _resumed(plan: Plan, successor: Path, restart: bool) -> Plan:
     with folder.lock(successor):
         if (successor / PLAN).exists() and not restart:
             begun = msgspec.json.decode((successor / PLAN).read_bytes(), type=Plan)
-            if (sorted(begun.sources), begun.asked) == (sorted(plan.sources), plan.asked):
+            same = sorted(begun.sources) == sorted(plan.sources) and begun.asked == plan.asked
+            if same and begun.settings == plan.settings:
                 return begun
         if not restart and _has_learned(successor):
             raise InputError(
-                f"{successor} holds another replay; repeat that command, or discard it with --restart"
+                f"{successor} holds another replay, of other sources, times or settings; "
+                "repeat that command, or discard it with --restart"
             )
         shutil.rmtree(successor)
     return plan

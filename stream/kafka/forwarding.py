@@ -9,6 +9,7 @@ import polars as pl
 
 from ...config.stream import InputSettings, KafkaSettings
 from ...errors import InputError
+from ..sources import check_topic_settings
 from .clients.contract import EARLIEST, LATEST, KafkaFailure, Offsets, Outgoing
 from .marks import Mark
 from .packs import EXTRA, Span, pack
@@ -26,6 +27,7 @@ class Forwarder:
     def __init__(
         self, url: str, to: str, group: str | None, settings: InputSettings, kafka: KafkaSettings
     ) -> None:
+        check_topic_settings([url], kafka)
         with ExitStack() as opened:
             self._source, self._target = (opened.enter_context(closing(Topic(u, kafka))) for u in (url, to))
             if self._source.prefix == self._target.prefix:
@@ -94,7 +96,8 @@ class Forwarder:
         targets = len(self._target.layout.partitions) if self._target.layout else 1
         for partition, end in reader.next.items():
             if end != (first := self._sent[partition]):
-                span = Span(f"{self._source.prefix}{partition}", self._topic_id, min(first, end), end)
+                start = earliest if first < (earliest := reader.earliest[partition]) else 0
+                span = Span(f"{self._source.prefix}{partition}", self._topic_id, min(first, end), end, start)
                 own = parts.get((partition,), pl.DataFrame(schema={"offset": pl.Int64}))
                 self._producer.send([Outgoing(m, None, [], partition % targets) for m in pack(span, own)])
                 self._sent[partition] = end

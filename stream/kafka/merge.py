@@ -34,6 +34,9 @@ class _Lane:
         self.rows = pl.DataFrame()
         self.times = np.empty(0, np.int64)
         """They never fall, and stray timestamps are smoothed away."""
+        self._recent = np.zeros(2 * _STRAYS, bool)
+        self._beyond = 0
+        """How many rows have come since the partition passed `until`."""
 
     @property
     def fetched(self) -> bool:
@@ -53,6 +56,8 @@ class _Lane:
             stamps = stamps.set(rows["reason"].is_not_null(), None).fill_null(strategy="forward")
             stamps = stamps.fill_null(int(self.times[-1]) if len(self.times) else 0)
         times = np.concatenate([self.times, _smoothed(stamps.to_numpy(), self.times[-1:])])
+        if self._until != NEVER and (beyond := self._count_beyond(stamps.to_numpy())):
+            times[-beyond:] = np.maximum(times[-beyond:], self._until)  # late events do not undo the passing
         # Taking the least of all that follows, a run of times to come holds nothing back.
         self.times = np.minimum.accumulate(times[::-1])[::-1]
         self.rows = pl.concat([self.rows, rows], how="diagonal") if self.rows.height else rows
@@ -72,6 +77,17 @@ class _Lane:
         taken = self.rows[:count], self.times[:count]
         self.rows, self.times = self.rows[count:], self.times[count:]
         return taken
+
+    def _count_beyond(self, stamps: np.ndarray) -> int:
+        """It passes where the running median first does, whichever fetches the events around it came in."""
+        if self._beyond:
+            self._beyond += len(stamps)
+            return self._beyond
+        past = np.concatenate([self._recent, stamps >= self._until])
+        self._recent = past[-2 * _STRAYS :]
+        if len(found := np.flatnonzero(np.convolve(past, np.ones(2 * _STRAYS + 1), "valid") > _STRAYS)):
+            self._beyond = len(past) - int(found[0]) - _STRAYS
+        return self._beyond
 
 
 def merged(
@@ -139,13 +155,15 @@ def _fill(source: TopicSource, lanes: list[_Lane], share: int, bounded: bool) ->
     # A pause throws away what the client has read ahead, so it lasts until the rows are needed.
     resting = {lane.partition for lane in lanes if not lane.hungry} & reader.paused
     reader.pause(full | resting)
-    polled = source.poll_rows(_WAIT_SECONDS, bounded=bounded)
-    if not isinstance(polled, pl.DataFrame):
-        return polled
-    partitions = polled["partition"]
-    for rows in [polled] if partitions.min() == partitions.max() else polled.partition_by("partition"):
-        by_partition[rows["partition"][0]].add(rows)
-    return None
+    polled, pairs = source.poll_rows(_WAIT_SECONDS, bounded=bounded)
+    if polled is not None:
+        partitions = polled["partition"]
+        for rows in [polled] if partitions.min() == partitions.max() else polled.partition_by("partition"):
+            by_partition[rows["partition"][0]].add(rows)
+    if pairs is None:
+        return None
+    reached = source.reach({lane.partition: lane.offset for lane in lanes})
+    return replace(pairs, positions={**pairs.positions, **reached})
 
 
 def _earliest(lanes: list[_Lane], size: int) -> list[_Taken]:

@@ -33,6 +33,8 @@ class Span(msgspec.Struct):
     topic_id: str
     first: _Offset
     end: _Offset
+    start: _Offset = 0
+    """If retention had taken the span's first records, the offset of the earliest that was left."""
 
 
 def is_pack(value: bytes | None) -> bool:
@@ -73,9 +75,11 @@ class Unpacker:
                 reject = ("not a batch of pairs", origin, None, fields.time(record))
                 frames.append(pl.DataFrame([reject], _REJECT, orient="row"))
                 continue
-            mark = self._mark(span)
-            if 0 < (reached := max([mark.offset, *(end for _, end in mark.ahead)])) < span.first:
-                where = "/".join(span.key.split(":")[2:])
+            mark, where = self._mark(span), "/".join(span.key.split(":")[2:])
+            if 0 < mark.offset < span.start:
+                lost = f"offsets {mark.offset} to {span.start - 1}"
+                self._topic.gap(f"{where} lost {lost} before they were read")
+            elif 0 < (reached := max([mark.offset, *(end for _, end in mark.ahead)])) < span.first:
                 _log.warning(
                     "the pairs topic has not brought offsets %d to %d of %s", reached, span.first - 1, where
                 )

@@ -34,6 +34,8 @@ class Reader:
         self.topic_id = ""
         self.next: Offsets = {}
         self.ends: Offsets = {}
+        self.earliest: Offsets = {}
+        """What retention had left when the partitions were last assigned."""
         self.paused: set[int] = set()
         self._layout: Layout | None = None
         self._consumer = topic.client.consumer()
@@ -102,6 +104,7 @@ class Reader:
             return
         partitions = layout.partitions
         starts, ends = self._extent(partitions)
+        self.earliest = dict(starts)
         marks = {**self._marks, **{p: Mark(self.topic_id, offset) for p, offset in self.next.items()}}
         for partition in sorted(partitions.intersection(marks)):
             mark, start, end = marks[partition], starts[partition], ends[partition]

@@ -23,9 +23,15 @@ from ..events.normalise import MAX_RECORD_BYTES, NO_REGISTRY
 from .reader import STALL_TIMEOUTS
 
 _Transcoder = Callable[[bytes], bytes]
+MISS_SECONDS = 5.0
+"""How long an unknown schema is not asked for again."""
 _HEADER = 5
 _UNKNOWN_SCHEMA = 40403
 _WELL_KNOWN = ("any", "duration", "empty", "field_mask", "struct", "timestamp", "wrappers")
+
+
+class _UnknownSchemaError(Exception):
+    """Raised, not returned, so that it is not cached."""
 
 
 class _Reference(msgspec.Struct):
@@ -57,11 +63,15 @@ class Registry:
             raise InputError(
                 f"cannot use kafka.registry.ca_file {settings.ca_file}: {error.strerror}"
             ) from error
-        self._transcoder = lru_cache(1024)(self._look_up)
+        self._known = lru_cache(1024)(self._look_up)
+        self._misses: set[int] = set()
+        self._missed_at = 0.0
 
     def as_json(self, values: Sequence[bytes | None]) -> tuple[list[bytes | None], list[str | None]]:
         """Each value as JSON, and why where it cannot be. A registry that is away is no fault of a record."""
         messages, reasons = list(values), list[str | None]([None] * len(values))
+        if time.monotonic() - self._missed_at >= MISS_SECONDS:
+            self._misses.clear()
         for at, value in enumerate(values):
             if value is None or not is_framed(value) or len(value) > MAX_RECORD_BYTES:
                 continue
@@ -76,9 +86,20 @@ class Registry:
                     reasons[at] = "not of its schema"
         return messages, reasons
 
-    def _look_up(self, number: int) -> _Transcoder | None:
-        if number >= 2**31 or not (schema := self._get(f"schemas/ids/{number}")):
+    def _transcoder(self, number: int) -> _Transcoder | None:
+        if number in self._misses:
             return None
+        try:
+            return self._known(number)
+        except _UnknownSchemaError:
+            if not self._misses:
+                self._missed_at = time.monotonic()
+            self._misses.add(number)
+            return None
+
+    def _look_up(self, number: int) -> _Transcoder:
+        if number >= 2**31 or not (schema := self._get(f"schemas/ids/{number}")):
+            raise _UnknownSchemaError
         if schema.schema_type == "JSON":
             return lambda record: record
         avro = schema.schema_type == "AVRO"

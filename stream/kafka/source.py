@@ -32,7 +32,8 @@ class TopicSource:
         """`starts` are for partitions without a stored position. It takes `topic` over, and closes it."""
         self.topic, self._extra, self._empty = topic, extra, empty_batch(extra)
         self._told = marks_in(positions, topic.prefix)
-        self._packed = False
+        self._packed = any(mark.pairs for mark in self._told.values())
+        """What the topic last brought. Each record is still read as what it is."""
         self._events_per_record = 1.0
         self.origins = {topic.prefix}
         """The topics whose events it brings: itself and, if it holds pairs, those that they came from."""
@@ -58,18 +59,25 @@ class TopicSource:
 
     def poll(self, wait: float) -> Batch | None:
         """What has arrived, waiting up to `wait` seconds for the first record."""
-        return self._read(wait, False, placed=False)  # type: ignore[return-value]
+        rows, unpacked, positions, sent_at = self._read(wait, False, placed=False)
+        positions |= self.reach(self.reader.next)
+        if not (parts := [part for part in (rows, unpacked) if part is not None]):
+            return Batch(self._empty.events, self._empty.rejects, positions, 0) if positions else None
+        whole = pl.concat(parts, how="diagonal_relaxed") if len(parts) > 1 else parts[0]
+        return as_batch(whole, self._extra, positions, sent_at)
 
-    def poll_rows(self, wait: float, *, bounded: bool) -> pl.DataFrame | Batch | None:
-        """Rows, whose positions the caller is to `reach`. A pairs topic gives only whole batches."""
-        return self._read(wait, bounded, placed=True)
+    def poll_rows(self, wait: float, *, bounded: bool) -> tuple[pl.DataFrame | None, Batch | None]:
+        """The rows of plain records, and a batch of the pairs. The caller is to `reach` their offsets."""
+        rows, unpacked, positions, sent_at = self._read(wait, bounded, placed=True)
+        return rows, None if unpacked is None else as_batch(unpacked, self._extra, positions, sent_at)
 
     def reach(self, offsets: Offsets) -> dict[str, bytes]:
         """The positions that move when all before these offsets is learned."""
         positions, topic_id = {}, self.reader.topic_id
         for partition, offset in offsets.items():
-            if (mark := Mark(topic_id, offset)) != self._told.get(partition, Mark(topic_id, 0)):
-                self._told[partition] = mark
+            told = self._told.get(partition, Mark(topic_id, 0))
+            if (told.topic_id, told.offset) != (topic_id, offset):
+                self._told[partition] = mark = Mark(topic_id, offset, pairs=self._packed)
                 positions[f"{self.topic.prefix}{partition}"] = msgspec.json.encode(mark)
         return positions
 
@@ -81,28 +89,34 @@ class TopicSource:
         self.topic.close()
 
     @uncollected()
-    def _read(self, wait: float, bounded: bool, placed: bool) -> pl.DataFrame | Batch | None:
-        reader = self.reader
+    def _read(
+        self, wait: float, bounded: bool, placed: bool
+    ) -> tuple[pl.DataFrame | None, pl.DataFrame | None, dict[str, bytes], int | None]:
+        """The rows of plain records, those of pairs with their positions, and the first record's time."""
+        reader, fields = self.reader, self.reader.fields
         if not (records := reader.fetch(wait, self._more)):
-            positions = {} if placed else self.reach(reader.next)
-            return Batch(self._empty.events, self._empty.rejects, positions, 0) if positions else None
-        sent_at = reader.fields.time(records[0])
-        if not self._packed:
-            rows = self._decoder.decode(records, reader.fields, placed=placed)
-            self._packed = "value" in rows and any(map(is_pack, rows["value"].drop_nulls()))
-        if self._packed:
-            rows, positions = self._unpacker.unpack(records, reader.fields)
+            return None, None, {}, None
+        rows, unpacked, positions = None, None, dict[str, bytes]()
+        if not is_pack(fields.value(records[0])):
+            rows = self._decoder.decode(records, fields, placed=placed)
+        if rows is None or ("value" in rows and any(map(is_pack, rows["value"].drop_nulls()))):
+            packs = [record for record in records if is_pack(fields.value(record))]
+            plain = [record for record in records if not is_pack(fields.value(record))]
+            rows = self._decoder.decode(plain, fields, placed=placed) if plain else None
+            unpacked, positions = self._unpacker.unpack(packs, fields)
             self.origins |= {key.rstrip("0123456789") for key in positions}
-            self._events_per_record = max(rows.height / len(records), 1)
-            return as_batch(rows, self._extra, positions | self.reach(reader.next), sent_at)
-        self._decoder.judge(rows, bounded=bounded, at_end=not reader.remaining)
-        return rows if placed else as_batch(rows, self._extra, self.reach(reader.next), sent_at)
+            self._events_per_record = max(unpacked.height / len(records), 1)
+            self._packed = self._decoder.proven = True
+        if rows is not None:
+            self._decoder.judge(rows, bounded=bounded, at_end=not reader.remaining)
+            if rows["reason"].has_nulls():
+                self._packed, self._events_per_record = False, 1.0
+        return rows, unpacked, positions, fields.time(records[0])
 
     def _more(self, records: list[Any]) -> int:
         """A record of a pairs topic is a batch in itself, so those are taken one by one."""
         value = self.reader.fields.value
-        self._packed |= is_pack(value(records[0]))
-        if not self._packed:
+        if not (self._packed or is_pack(value(records[0]))):
             return BATCH_EVENTS - len(records)
         return int(
             len(records) < _PACKS and sum(len(value(record) or b"") for record in records) < _PACKED_BYTES

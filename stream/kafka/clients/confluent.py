@@ -30,6 +30,7 @@ class ConfluentClient:
     def __init__(self, servers: str, topic: str, settings: KafkaSettings) -> None:
         self.servers, self.topic, self._timeout = servers, topic, settings.timeout
         self._refusal = ""
+        self._groups: dict[str, Any] = {}
         self._options = {
             "bootstrap.servers": servers,
             "client.id": "gyrec",
@@ -76,11 +77,15 @@ class ConfluentClient:
             return {tp.partition: answer.result().offset for tp, answer in found.items()}
 
     def group_offsets(self, group: str) -> Offsets:
-        found = self._ask_group(self._admin.list_consumer_group_offsets, group, None)
-        return {tp.partition: tp.offset for tp in found if tp.topic == self.topic and tp.offset >= 0}
+        layout = self.describe()
+        asked = self.marks(dict.fromkeys(layout.partitions if layout else (), 0))
+        with self.explained():
+            found = _checked(self._group(group).committed(asked, self._timeout))
+        return {tp.partition: tp.offset for tp in found if tp.offset >= 0}
 
     def set_group_offsets(self, group: str, offsets: Mapping[int, int]) -> None:
-        self._ask_group(self._admin.alter_consumer_group_offsets, group, self.marks(offsets))
+        with self.explained():
+            _checked(self._group(group).commit(offsets=self.marks(offsets), asynchronous=False))
 
     def marks(self, offsets: Mapping[int, int]) -> list[rd.TopicPartition]:
         return [rd.TopicPartition(self.topic, partition, offset) for partition, offset in offsets.items()]
@@ -113,6 +118,7 @@ class ConfluentClient:
 
     def close(self) -> None:
         self.__dict__.pop("_admin", None)
+        self._groups = {}
 
     def _make(self, kind: Any, defaults: dict[str, Any]) -> Any:
         try:
@@ -127,13 +133,21 @@ class ConfluentClient:
     def _ask(self, request: Any, *arguments: Any, **options: Any) -> Any:
         return request(*arguments, request_timeout=self._timeout, **options)
 
-    def _ask_group(self, request: Any, group: str, marks: list[rd.TopicPartition] | None) -> list[Any]:
-        with self.explained():
-            answer = self._ask(request, [rd.ConsumerGroupTopicPartitions(group, marks)])[group].result()
-            for tp in answer.topic_partitions:
-                if tp.error:
-                    raise rd.KafkaException(tp.error)
-        return answer.topic_partitions
+    def _group(self, group: str) -> Any:
+        """A consumer that never subscribes: librdkafka aborts when the admin calls for offsets time out."""
+        if group not in self._groups:
+            patience = {"session.timeout.ms": int(min(self._timeout, 300) * 1000)}  # it bounds a commit
+            options = {"group.id": group, "enable.auto.commit": False}
+            self._groups[group] = self._make(rd.Consumer, options | patience)
+        self._groups[group].poll(0)
+        return self._groups[group]
+
+
+def _checked(marks: list[Any]) -> list[Any]:
+    for tp in marks:
+        if tp.error:
+            raise rd.KafkaException(tp.error)
+    return marks
 
 
 class _Consumer:

@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from kafka import TopicPartition
 
 from gyrec import api
 from gyrec.config.stream import InputSettings, KafkaSettings
@@ -101,7 +102,7 @@ def test_large_overlapping_shuffled_and_broken_batches(make_topic):
     pairs, reader = make_topic(), Reader()
     pairs.produce([b"poison", batches[0][:-100], *batches], codec="lz4")
     assert sorted(reader.read(pairs.url)) == sorted(log)
-    assert reader.reasons == ["not a batch of pairs"] * 2
+    assert sorted(reader.reasons) == ["broken JSON", "not a batch of pairs"]
 
 
 def test_wrong_columns_commit_nothing(make_topic):
@@ -119,3 +120,41 @@ def test_a_mark_covers_just_its_ranges(ranges):
         mark = mark.covering(first, first + count)
     covered = [n for first, end in ((0, mark.offset), *mark.ahead) for n in range(first, end)]
     assert covered == sorted({n for first, count in ranges for n in range(first, first + count)})
+
+
+def test_what_retention_took_before_the_consumers_began_is_a_gap(make_topic):
+    topic, pairs, reader = make_topic(), make_topic(), Reader()
+    topic.produce(messages(0, 5))
+    reader.read(topic.url)
+    topic.produce(messages(5, 20))
+    topic.admin.delete_records({TopicPartition(topic.name, 0): 10})
+    with closing(consumer(topic, pairs, "confluent")) as forwarder:
+        list(forwarder.forward(to_end=True))
+    with pytest.raises(InputError, match="lost offsets 5 to 9"):
+        reader.read(pairs.url)
+    reader.kafka = KafkaSettings(on_gap="earliest")
+    assert reader.read(pairs.url) == Reader().read(pairs.url) == events(10, 20)
+
+
+def batch_of(first, end):
+    rows = pl.DataFrame(events(first, end), EVENT_SCHEMA, orient="row")
+    return pack(Span("kafka:c:t:0", "id", first, end), rows.with_columns(offset=pl.int_range(first, end)))
+
+
+def test_a_batch_among_events_spoils_none_of_them(make_topic):
+    topic, reader = make_topic(), Reader()
+    topic.produce([*messages(10, 15), *batch_of(0, 5), *messages(15, 20)])
+    with reader.open(topic.url, follow=True) as source:
+        seen = reader.wait_for(batches := source.batches(), 15)
+        topic.produce([*batch_of(5, 10), *messages(20, 25)])
+        seen += reader.wait_for(batches, 10)
+    assert (sorted(seen), reader.reasons, reader.read(topic.url)) == (sorted(events(0, 25)), [], [])
+
+
+def test_a_replay_need_not_read_the_pairs_topic(make_topic, tmp_path):
+    pairs, other, store = make_topic(), make_topic(), tmp_path / "shop"
+    pairs.produce(batch_of(0, 5))
+    other.produce(messages(5, 10))
+    api.train(pairs.url, store, dim=8)
+    with pytest.raises(InputError, match="learned from topic t, which"):
+        api.replay(other.url, store)

@@ -4,9 +4,11 @@ from collections import Counter
 
 import httpx
 import pytest
+from kafka import TopicPartition
 
 from gyrec import api
 from gyrec.errors import InputError
+from gyrec.pipeline.operating import promotion
 from gyrec.stream import history
 from gyrec.synthetic.marketplace import marketplace
 from gyrec.trainer.amcad import training
@@ -148,3 +150,62 @@ def test_the_search_model_moves_to_the_new_store_and_goes_on_learning(topic, sto
     assert api.status(store).tables["features"] == before.tables["features"]
     api.amcad(log, store)  # it needs no catalog, and finds nothing new
     assert api.status(store).indices["search"].generation == before.indices["search"].generation
+
+
+def test_a_long_run_of_late_events_does_not_carry_a_replay_past_its_end(make_topic, store):
+    topic = make_topic()
+    topic.produce([*messages(0, 900), *messages(0, 300), *messages(900, 1000)])
+    assert api.replay(topic.url, store, until=START + 500, dry_run=True).events == 500
+
+
+def test_a_replay_without_a_source_of_the_live_store_is_promoted_only_if_told(topic, store, tmp_path):
+    file = save(tmp_path / "past.csv", events(400, 410))
+    api.train([file, topic.url], store, **SMALL)
+    for source, missing in ((file, f"topic {topic.name}"), (topic.url, "past.csv")):
+        with pytest.raises(InputError, match=missing):
+            api.replay(source, store, restart=True)
+    assert api.status(store).events_learned == 310
+    api.replay(topic.url, store, drop_sources=True)
+    assert api.status(store).events_learned == 300
+
+
+def test_a_replay_reads_as_the_live_trainer_did_and_learns_dead_letters_once(make_topic, store):
+    topic, dead = make_topic(), make_topic()
+    topic.produce([*messages(0, 20), {"who": "newcomer", "item_id": "a"}])
+    options = {"settings": {"kafka": {"dead_letters": dead.url, "group": ""}}, **SMALL}
+    api.train(topic.url, store, **options)
+    assert api.train(dead.url, store, columns={"user_id": "who"}, **options).events_learned == 21
+    assert api.replay([topic.url, dead.url], store).events == 20
+    assert api.train(dead.url, store, columns={"user_id": "who"}, **options).events_learned == 20
+
+
+def test_a_replay_inherits_columns_and_resumes_only_with_the_same_settings(make_topic, store):
+    topic = make_topic()
+    topic.produce([{"who": "u", "what": "a"}])
+    own = {"kafka": {"topics": {topic.name: {"columns": {"item_id": "what"}}}}}
+    api.train(topic.url, store, columns={"user_id": "who"}, settings=own, **SMALL)
+    assert api.replay(topic.url, store, dry_run=True).events == 1
+    assert api.replay(topic.url, store, promote=False).events == 1
+    for changed in ({"seed": 5}, {"columns": {"user_id": "what"}}):
+        with pytest.raises(InputError, match="holds another replay"):
+            api.replay(topic.url, store, **changed)
+
+
+def test_a_replay_from_an_offset_resumes_after_retention_has_passed_it(make_topic, store):
+    topic = make_topic()
+    topic.produce(messages(0, 20))
+    api.replay(topic.url, store, offsets={0: 5}, promote=False, **SMALL)
+    topic.admin.delete_records({TopicPartition(topic.name, 0): 10})
+    assert api.replay(topic.url, store, offsets={0: 5}, **SMALL).events == 15
+
+
+def test_a_refused_promotion_keeps_the_previous_store(store, tmp_path, monkeypatch):
+    file = save(tmp_path / "log.csv", events(0, 20))
+    api.train(file, store, **SMALL)
+    api.replay(file, store, since=START + 10)
+    monkeypatch.setattr(promotion, "WAIT_SECONDS", 0)
+    with promotion.folder.lock(store), pytest.raises(api.StoreError, match="nothing was promoted"):
+        api.replay(file, store)
+    assert api.status(store.with_name("shop.previous")).events_learned == 20
+    api.replay(file, store)
+    assert api.status(store.with_name("shop.previous")).events_learned == 10

@@ -1,6 +1,15 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+
 from gyrec import api
+from gyrec.errors import InputError
+from gyrec.pipeline.operating import duty
+from gyrec.pipeline.running.live import Live
+from gyrec.stream.kafka.clients.contract import KafkaFailure
 from tests.running import eventually, refusal, serving
-from tests.stream.reading import START, messages
+from tests.stream.reading import START, events, messages, save
 
 EVENT = [{"user_id": "u", "item_id": "a"}]
 
@@ -40,3 +49,31 @@ def test_a_bot_with_a_million_events_is_counted_and_sets_no_trend(make_topic, tm
     assert (status.events_learned, status.users) == (1_000_050, 51)
     with api.Recommender(store) as shop:
         assert shop.recommend("new", 1)["item_id"].to_list() == ["loved"]
+
+
+def test_a_standby_serves_while_its_sources_fail_and_says_each_cause_once(tmp_path, monkeypatch, caplog):
+    file, store, real = save(tmp_path / "log.csv", events(0, 20)), tmp_path / "shop", duty.Shift
+    api.train(file, store, dim=8)
+    failures = [*[KafkaFailure("broker away")] * 4, *[InputError("offsets gone")] * 2]
+
+    def shift(*arguments):
+        if failures:
+            raise failures.pop(0)
+        return real(*arguments)
+
+    monkeypatch.setattr(duty, "Shift", shift)
+    monkeypatch.setattr(duty, "LONGEST_PAUSE_SECONDS", 0.01)
+    layer = {"http": {"port": 0}}
+    for place, standby in ((store, False), (tmp_path / "new", True)):
+        with pytest.raises(KafkaFailure):
+            Live([str(file)], place, layer, None, standby=standby)
+    with Live([str(file)], store, layer, None, standby=True) as live, ThreadPoolExecutor(1) as thread:
+        with httpx.Client(base_url=live.url, trust_env=False) as client:
+            assert client.get("/v1/recommend?user=u1").is_success
+            consuming = thread.submit(live.consume)
+            try:
+                eventually(lambda: consuming.done() or client.post("/v1/events", json=EVENT).is_success)
+            finally:
+                live.stop.set()
+        consuming.result()
+    assert (caplog.text.count("broker away"), caplog.text.count("offsets gone")) == (1, 1)

@@ -14,6 +14,8 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, te
 
 from gyrec.config.stream import KafkaSettings, RegistrySettings, TopicSettings
 from gyrec.errors import InputError
+from gyrec.stream.kafka import registry as schemas
+from gyrec.stream.sources import check_topic_settings
 from tests.stream.reading import START, Reader, events, messages
 
 AT = START * 1000
@@ -154,3 +156,21 @@ def test_the_events_of_a_listing_are_never_split_between_commits(make_topic):
     topic.produce(listings)
     seen = reader.read(topic.url, limit=1) + reader.read(topic.url)
     assert len(seen) == len(set(seen)) == 14_000
+
+
+def test_an_unknown_schema_is_asked_for_again_after_a_while(registry, monkeypatch):
+    decoder, message = schemas.Registry(registry.settings.registry, 5), b"\0\0\0\0\1{}"
+    monkeypatch.setattr(schemas, "MISS_SECONDS", 3600)
+    assert decoder.as_json([message])[1] == ["unknown schema"]
+    registry.schemas.append({"schema": "{}", "schemaType": "JSON"})
+    assert decoder.as_json([message])[1] == ["unknown schema"]
+    monkeypatch.setattr(schemas, "MISS_SECONDS", 0)
+    assert decoder.as_json([message]) == ([b"{}"], [None])
+
+
+def test_a_mistyped_topic_entry_is_refused(make_topic):
+    topic = make_topic()
+    with pytest.raises(InputError, match=f"did you mean {topic.name}"):
+        Reader(KafkaSettings(topics={topic.name[1:]: TopicSettings()})).read(topic.url)
+    for entries in (["clicks"], [topic.name, topic.name[1:]]):
+        check_topic_settings([topic.url], KafkaSettings(topics=dict.fromkeys(entries, TopicSettings())))
