@@ -8,6 +8,7 @@ from typing import Any, Literal, TypedDict, Unpack
 
 import polars as pl
 
+from ..config.compute import Engine
 from ..config.layers import Layer, gather
 from ..config.model import Preset
 from ..pipeline import embedding, training
@@ -31,6 +32,9 @@ class Options(TypedDict, total=False):
     dim: int | None
     seed: int | None
     memory: str | None
+    threads: int | None
+    device: str | None
+    engine: Engine | None
 
 
 def train(
@@ -83,6 +87,7 @@ def layer_of(options: Options, **sections: Mapping[str, Any]) -> Layer:
         input={key: options.get(key) for key in ("columns", "date_order", "on_overlap")}
         | {"positive": listed(options.get("positive") or ())},
         model={key: options.get(key) for key in ("preset", "dim", "seed")},
+        compute={key: options.get(key) for key in ("threads", "device", "engine")},
         store={"memory": options.get("memory")},
         **sections,
     )

@@ -37,6 +37,12 @@ Seed = Annotated[int | None, Option("--seed", help="One seed gives one result.  
 Memory = Annotated[
     str | None, Option("--memory", metavar="SIZE", help="RAM for the store, such as 512MB.  [default: 1GB]")
 ]
+Threads = Annotated[int | None, Option("--threads", help="Cores to use.  [default: all]")]
+Device = Annotated[str | None, Option("--device", help="cpu, cuda or cuda:N.  [default: cpu]")]
+Engine = Annotated[
+    Literal["local", "ray"] | None,
+    Option("--engine", help="`ray` learns on a Ray cluster.  [default: local]"),
+]
 K = Annotated[int, Option("-k", help="Results for each request.")]
 Out = Annotated[
     Path | None, Option("--out", metavar="FILE", help="Write a .csv, .tsv, .jsonl, .json or .parquet file.")

@@ -3,6 +3,7 @@
 from msgspec import field
 
 from .amcad import AmcadSettings
+from .compute import ComputeSettings
 from .model import ModelSettings
 from .section import Section
 from .serving import HttpSettings, IndexSettings
@@ -15,6 +16,7 @@ class Settings(Section, frozen=True):
     kafka: KafkaSettings = field(default_factory=KafkaSettings)
     model: ModelSettings = field(default_factory=ModelSettings)
     amcad: AmcadSettings = field(default_factory=AmcadSettings)
+    compute: ComputeSettings = field(default_factory=ComputeSettings)
     store: StoreSettings = field(default_factory=StoreSettings)
     index: IndexSettings = field(default_factory=IndexSettings)
     http: HttpSettings = field(default_factory=HttpSettings)
