@@ -1,40 +1,47 @@
 """`python -m benchmarks [NAME ...]` runs benchmarks and rewrites their sections of docs/benchmarks.md.
 
-A benchmark's docstring is its title and method, and what it prints is its result.
+A benchmark is a file here that can be run. Its docstring is its title and method, and what it prints, with
+`measuring.table` and `measuring.plot`, is its result.
 """
 
-import ast
-import re
+import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
-NAMES = [
-    "recall",
-    "nodes",
-    "train",
-    "kernel",
-    "ingest",
-    "store_cache",
-    "store_commits",
-    "store_memory",
-    "store_churn",
-    "store_kills",
-]
-PAGE = Path(__file__).parent.parent / "docs/benchmarks.md"
+from benchmarks.page import Page
+
+ROOT = Path(__file__).parent.parent
+HANDICAPS = {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE"}
 
 
-def rewrite(name):
-    title, _, method = ast.get_docstring(
-        ast.parse(Path(__file__).with_name(f"{name}.py").read_text())
-    ).partition("\n")
-    result = subprocess.check_output([sys.executable, "-m", f"benchmarks.{name}"], text=True)
-    print(section := f"## {title}\n\n{method.strip()}\n\n{result}\nRerun with `make bench ARGS={name}`.\n\n")
-    page, found = re.subn(
-        rf"^## {re.escape(title)}\n.*?(?=^## |\Z)", lambda _: section, PAGE.read_text(), flags=re.M | re.S
-    )
-    PAGE.write_text(page if found else page + section)
+def run(name, page):
+    """Whether it succeeded. If not, its section and its plots stay as they were."""
+    print(f"Running {name}", file=sys.stderr, flush=True)
+    environment = {key: value for key, value in os.environ.items() if key not in HANDICAPS}
+    with tempfile.TemporaryDirectory() as plots:
+        done = subprocess.run(
+            [sys.executable, "-m", f"benchmarks.{name}"],
+            cwd=page.root,
+            env=environment | {"BENCHMARK_PLOTS": plots},
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        print(done.stdout, flush=True)
+        if done.returncode == 0:
+            page.rewrite(name, done.stdout, Path(plots))
+    return done.returncode == 0
 
 
-for name in sys.argv[1:] or NAMES:
-    rewrite(name)
+def main(names, root=ROOT):
+    page = Page(root)
+    known = page.benchmarks()
+    if unknown := [name for name in names if name not in known]:
+        sys.exit(f"No benchmark {', '.join(unknown)}. There are: {', '.join(known)}")
+    if failed := [name for name in names or known if not run(name, page)]:
+        sys.exit(f"Failed, and left as they were on the page: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,8 +1,10 @@
-"""What the benchmarks share: generated traffic, timing, and Markdown tables."""
+"""What the benchmarks share: generated traffic, timing, Markdown tables and plots."""
 
 import os
+import re
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -59,3 +61,49 @@ def command(*arguments, **options):
 def table(header, *rows):
     for row in (header, ["---"] * len(header), *rows):
         print("|", " | ".join(map(str, row)), "|", flush=True)
+
+
+def plot(title, series, *, x=None, log=False):
+    """Draw an SVG and print the Markdown that shows it. The title names the unit.
+
+    Bars: `plot("Pairs a second", {"gyrec": 9e5, "torch": 1e5})`.
+    Bars in groups: `plot("Recall@20", {"gyrec": {"retail": 0.2, "news": 0.4}, "ALS": {"retail": 0.1}})`.
+    Lines, when `x` names their axis: `plot("Micro-F1", {"gyrec": {5: 0.3, 20: 0.4}}, x="seconds")`.
+    """
+    import matplotlib.style
+    from matplotlib.figure import Figure
+
+    if not isinstance(next(iter(series.values())), dict):
+        series = {"": series}
+    name = f"{Path(sys.argv[0]).stem}-{re.sub(r'[^a-z0-9]+', '-', title.lower()).strip('-')}.svg"
+    folder = Path(os.environ.get("BENCHMARK_PLOTS", tempfile.gettempdir()))
+    plain = {"axes.spines.top": False, "axes.spines.right": False, "font.size": 9, "legend.frameon": False}
+    repeatable = {"svg.fonttype": "none", "svg.hashsalt": name}
+    with matplotlib.style.context(["tableau-colorblind10", plain, repeatable]):
+        figure = Figure((7, 3), layout="constrained")
+        axes = figure.subplots()
+        axes.set_title(title, loc="left")
+        _lines(axes, series, x, log) if x else _bars(axes, series, log)
+        if "" not in series:
+            figure.legend(loc="outside right upper")
+        figure.savefig(folder / name, metadata={"Date": None, "Creator": None})
+    print(f"\n![{title}](plots/{name})\n", flush=True)
+
+
+def _lines(axes, series, x, log):
+    for label, points in series.items():
+        axes.plot(list(points), list(points.values()), marker=".", label=label)
+    axes.set(xlabel=x, xscale="log" if log else "linear")
+
+
+def _bars(axes, series, log):
+    groups = list(dict.fromkeys(group for values in series.values() for group in values))
+    height = 0.8 / len(series)
+    for n, (label, values) in enumerate(series.items()):
+        places = [groups.index(group) - 0.4 + (n + 0.5) * height for group in values]
+        bars = axes.barh(places, list(values.values()), height, label=label, log=log)
+        axes.bar_label(bars, fmt=lambda value: f"{value:,.0f}" if value >= 100 else f"{value:.3g}", padding=3)
+    axes.set_yticks(range(len(groups)), groups)
+    axes.invert_yaxis()
+    axes.margins(x=0.12)
+    axes.figure.set_figheight(0.8 + len(groups) * (0.12 + 0.18 * len(series)))

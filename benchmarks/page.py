@@ -1,0 +1,83 @@
+"""docs/benchmarks.md: a written introduction, then the contents and one section for each benchmark."""
+
+import ast
+import fcntl
+import os
+import platform
+import re
+import shutil
+from fnmatch import fnmatch
+from itertools import groupby
+from pathlib import Path
+
+TOPICS = {
+    "Quality": ["recall*", "cold*", "*features*", "nodes*"],
+    "Learning": ["commands", "train*", "kernel*", "ingest"],
+    "Serving": ["serving*"],
+    "Search": ["amcad*", "search*"],
+    "Store": ["store*"],
+    "Kafka": ["kafka*"],
+    "Other": ["*"],
+}
+"""The order of the page, by the names of the files."""
+RERUN = re.compile(r"`make bench ARGS=(\w+)`")
+
+
+def place(name):
+    patterns = [(topic, pattern) for topic, some in TOPICS.items() for pattern in some]
+    return next((n, name, topic) for n, (topic, pattern) in enumerate(patterns) if fnmatch(name, pattern))
+
+
+def hardware():
+    described = Path("/proc/cpuinfo")
+    model = described.exists() and re.search(r"model name\s*: (.*)", described.read_text())
+    gigabytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    return f"{os.cpu_count()} cores of {model[1] if model else platform.machine()} with {gigabytes:.0f} GB"
+
+
+def contents(sections):
+    def link(name):
+        title = sections[name].partition("\n")[0].removeprefix("## ")
+        anchor = re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-")
+        return f"[{title}](#{anchor})"
+
+    topics = groupby(sections, lambda name: place(name)[-1])
+    rows = "".join(f"| {topic} | {' · '.join(map(link, names))} |\n" for topic, names in topics)
+    return f"## Contents\n\n| topic | benchmarks |\n|---|---|\n{rows}"
+
+
+class Page:
+    def __init__(self, root):
+        self.root, self._path = root, root / "docs/benchmarks.md"
+
+    def benchmarks(self):
+        files = (self.root / "benchmarks").glob("[!_]*.py")
+        return sorted(
+            (f.stem for f in files if re.search(r"^if __name__ ==", f.read_text(), re.M)), key=place
+        )
+
+    def rewrite(self, name, result, plots):
+        """Replace one section and its plots, and drop those of benchmarks that are gone."""
+        source = ast.parse((self.root / f"benchmarks/{name}.py").read_text())
+        title, _, method = ast.get_docstring(source).partition("\n")
+        footer = f"Measured on {hardware()}. Rerun with `make bench ARGS={name}`."
+        with self._path.open("r+") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)  # another run may be rewriting another section
+            introduction, *old = re.split(r"^(?=## )", file.read(), flags=re.M)
+            found = {names[-1]: section for section in old if (names := RERUN.findall(section))}
+            found[name] = "\n\n".join([f"## {title}", method.strip(), result.strip(), footer])
+            sections = {known: found[known] for known in self.benchmarks() if known in found}
+            parts = [introduction, contents(sections), *sections.values()]
+            text = "\n\n".join(part.strip() for part in parts) + "\n"
+            file.seek(0)
+            file.write(text)
+            file.truncate()
+            self._keep_plots(plots, text)
+
+    def _keep_plots(self, new, text):
+        (folder := self._path.with_name("plots")).mkdir(exist_ok=True)
+        for plot in new.iterdir():
+            shutil.copyfile(plot, folder / plot.name)
+        for plot in folder.iterdir():
+            if f"plots/{plot.name}" not in text:
+                plot.unlink()
