@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_info
 from benchmarks.measuring import table, timed
 from gyrec.config.model import ModelSettings
 from gyrec.trainer.spherical import kernel
-from tests.trainer.spherical.oracle import spherical_loss
+from gyrec.trainer.spherical.torch_kernel import loss_terms
 
 ROWS, DIM, BATCH = 100_000, 128, 128
 
@@ -23,7 +23,7 @@ def main():
     torch.set_num_threads(1)
     torch.sparse.check_sparse_tensor_invariants.disable()
     rng, settings = np.random.default_rng(0), ModelSettings()
-    vectors, sums = kernel.random_vectors(ROWS, DIM, rng), np.zeros(ROWS, np.float32)
+    vectors, sums = kernel.first_vectors(np.arange(ROWS, dtype=np.uint64), DIM, 0), np.zeros(ROWS, np.float32)
     pairs = rng.integers(ROWS, size=(2, 8000 * BATCH))
     sides = [kernel.Side(vectors, sums, rows) for rows in pairs]
 
@@ -34,7 +34,8 @@ def main():
     def torch_loop():
         for batch in batches:
             optimizer.zero_grad()
-            spherical_loss(*embedding(batch), settings.alpha, settings.beta, settings.sharpness).backward()
+            distances, partitions = loss_terms(*embedding(batch), settings.sharpness)
+            (settings.sharpness * distances + partitions).backward()
             optimizer.step()
 
     square = np.asfortranarray(rng.random((2048, 2048), np.float32))

@@ -38,7 +38,7 @@ def through_rocksdb(folder, rng, pairs):
     options = rocksdict.Options(raw_mode=True)
     options.optimize_for_point_lookup(64)
     rocks, objective = rocksdict.Rdict(str(folder), options), kernel.objective(ModelSettings())
-    blank = np.r_[kernel.random_vectors(1, DIM, rng)[0], np.float32(0)].tobytes()
+    blank = np.r_[kernel.first_vectors(np.zeros(1, np.uint64), DIM, 0)[0], np.float32(0)].tobytes()
 
     def run():
         for ids in zipf(rng, 2 * pairs, IDS).reshape(-1, 2 * objective.batch_size):

@@ -27,6 +27,9 @@ def train(
     dim: o.Dim = None,
     seed: o.Seed = None,
     memory: o.Memory = None,
+    threads: o.Threads = None,
+    device: o.Device = None,
+    engine: o.Engine = None,
 ) -> None:
     """Learn from sources to their end, and publish. Run again, it learns only what is new."""
     from .. import api
@@ -44,6 +47,9 @@ def train(
                 dim=dim,
                 seed=seed,
                 memory=memory,
+                threads=threads,
+                device=device,
+                engine=engine,
                 **o.input_options(column, positive, date_order, on_overlap),
             )
     except KeyboardInterrupt:
@@ -69,6 +75,8 @@ def embed(
     seed: o.Seed = None,
     column: o.Column = None,
     config: o.Config = None,
+    threads: o.Threads = None,
+    device: o.Device = None,
 ) -> None:
     """Embed any graph: a unit vector for each node."""
     from .. import api
@@ -86,6 +94,8 @@ def embed(
             preset=preset,
             dim=dim,
             seed=seed,
+            threads=threads,
+            device=device,
         )
     show([nodes], out)
     say(f"{len(nodes):,} nodes written to {out}")

@@ -43,6 +43,9 @@ def run(
     dim: o.Dim = None,
     seed: o.Seed = None,
     memory: o.Memory = None,
+    threads: o.Threads = None,
+    device: o.Device = None,
+    engine: o.Engine = None,
 ) -> None:
     """Consume, learn, re-index and serve until stopped."""
     from ..config.layers import gather
@@ -53,6 +56,7 @@ def run(
         input=o.input_options(column, positive, date_order, on_overlap),
         model={"preset": preset, "dim": dim, "seed": seed},
         store={"memory": memory},
+        compute={"threads": threads, "device": device, "engine": engine},
         http=_http(host, port, api_key_file, allow_unauthenticated),
     )
     with suppress(KeyboardInterrupt), Live(sources or [], store, layer, catalog, standby=standby) as live:

@@ -18,6 +18,7 @@ def embed(path: Path, layer: Layer, epochs: int | None, progress: Progress | Non
     if epochs is not None and epochs < 1:
         raise InputError(f"epochs must be at least 1, not {epochs}")
     settings = resolve(merge({"model": DEFAULTS}, layer))
+    settings.compute.check_device()
     edges = read_table(path, ("source", "target"), columns=settings.input.columns)
     if len(halves := edges.with_row_index(offset=1).filter(pl.any_horizontal(pl.all().is_null()))):
         raise InputError(f"{path}: edge {halves['index'][0]} lacks its source or its target")
@@ -26,6 +27,6 @@ def embed(path: Path, layer: Layer, epochs: int | None, progress: Progress | Non
     vectors = np.empty((len(nodes), settings.model.dim), np.float32)
     pairs = epochs * len(ends) if epochs else usual_pairs(len(nodes), len(ends), settings.model)
     with one_core():
-        for done in fit_graph(vectors, ends, pairs, settings.model):
+        for done in fit_graph(vectors, ends, pairs, settings.model, settings.compute):
             or_silent(progress)("learning", done, pairs)
     return pl.DataFrame({"node_id": nodes, "vector": vectors})

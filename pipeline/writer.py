@@ -44,7 +44,7 @@ class Writer:
         with ExitStack() as opened:
             opened.enter_context(one_core())
             self.store = opened.enter_context(Store(path, self.settings.store))
-            self.learner = Learner(self.store, self.settings.model)
+            self.learner = Learner(self.store, self.settings.model, self.settings.compute)
             self.totals = load_totals(self.store.section(SECTION))
             self._remembered = remembered
             if without_dead_letters(sources, self.settings.kafka):

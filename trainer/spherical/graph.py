@@ -1,14 +1,17 @@
 """Embedding any graph with the same objective and kernel."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from ...config.compute import ComputeSettings
 from ...config.model import ModelSettings
 from ...ranking.score import Floats
 from . import kernel
+from .fitting import Fitter
 
 Ints = NDArray[np.int64]
 CHUNK = 2**17
@@ -22,34 +25,39 @@ def usual_pairs(nodes: int, edges: int, settings: ModelSettings) -> int:
     return 150 * edges if settings.preset == "paper" else 40 * edges + 250 * nodes
 
 
-def fit_graph(vectors: Floats, edges: Ints, pairs: int, settings: ModelSettings) -> Iterator[int]:
+def fit_graph(
+    vectors: Floats, edges: Ints, pairs: int, settings: ModelSettings, compute: ComputeSettings
+) -> Iterator[int]:
     """Yields how many pairs are done.
 
     The paper's pairs are the edges. By default every node starts equally many short walks, so that hubs do
     not take all the training, and a node with few edges learns from further away.
     """
-    rng = np.random.default_rng(settings.seed)
-    vectors[:] = kernel.random_vectors(len(vectors), settings.dim, rng)
-    sums, ends = np.zeros(len(vectors), np.float32), edges.ravel()
+    rng, fitter, ends = np.random.default_rng(settings.seed), Fitter(settings, compute), edges.ravel()
+    sums = np.zeros(len(vectors), np.float32)
+    vectors[:] = kernel.first_vectors(np.arange(len(vectors), dtype=np.uint64), settings.dim, settings.seed)
     neighbours = ends[np.argsort(ends, kind="stable") ^ 1]
     starts = np.r_[0, np.cumsum(np.bincount(ends))]
-    for done in range(0, pairs, CHUNK):
-        count = min(CHUNK, pairs - done)
+    halting = 1 - THIN / (THIN + np.diff(starts))
+
+    def draw(count: int) -> tuple[Ints, Ints]:
         if settings.preset == "paper":
             drawn = rng.integers(len(ends), size=count)
-            first, last = ends[drawn], ends[drawn ^ 1]
-        else:
-            first = rng.integers(len(vectors), size=count)
-            steps = rng.geometric(1 - THIN / (THIN + starts[first + 1] - starts[first])).clip(max=MAX_STEPS)
-            last = _walk(first, steps, rng.random(steps.sum()), starts, neighbours)
-        kernel.fit(
-            kernel.Side(vectors, sums, first), kernel.Side(vectors, sums, last), kernel.objective(settings)
-        )
-        yield done + count
+            return ends[drawn], ends[drawn ^ 1]
+        first = rng.integers(len(vectors), size=count)
+        steps = rng.geometric(halting[first]).clip(max=MAX_STEPS)
+        return first, _walk(first, steps, rng.random(steps.sum()), starts, neighbours)
+
+    with ThreadPoolExecutor(1, "gyrec-walks") as ahead:
+        coming = ahead.submit(draw, min(CHUNK, pairs))
+        for done in range(CHUNK, pairs + CHUNK, CHUNK):
+            (first, last), coming = coming.result(), ahead.submit(draw, max(min(CHUNK, pairs - done), 0))
+            fitter.fit([(kernel.Side(vectors, sums, first), kernel.Side(vectors, sums, last))])
+            yield min(done, pairs)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
-@numba.njit(cache=True)
+@numba.njit(cache=True, nogil=True)
 def _walk(first: Ints, steps: Ints, draws: NDArray[np.float64], starts: Ints, neighbours: Ints) -> Ints:
     last, drawn = first.copy(), 0
     for step in range(MAX_STEPS):  # all walks abreast, so that their reads from memory overlap

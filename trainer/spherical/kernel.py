@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from ...config.model import ModelSettings
+from ...embedstore.records import Keys
 from ...ranking.score import Floats, compiled
 
 Indices = NDArray[np.int64]
@@ -48,9 +49,24 @@ def objective(s: ModelSettings) -> Objective:
     return Objective(s.alpha, s.beta, s.sharpness, s.learning_rate, s.retention, s.batch_size)
 
 
-def random_vectors(count: int, dim: int, rng: np.random.Generator) -> Floats:
-    """Of about unit length."""
-    return (rng.random((count, dim), f32) - f32(0.5)) * f32(np.sqrt(12 / dim))
+@compiled
+def first_vectors(keys: Keys, dim: int, seed: int) -> Floats:
+    """Random, of about unit length, and the same for a key wherever and whenever its row is made."""
+    vectors, scale = np.empty((len(keys), dim), f32), f32(np.sqrt(12 / dim) / 2**32)
+    for row, key in enumerate(keys):
+        own = _mix(key, np.uint64(seed))
+        for k in range(dim):
+            vectors[row, k] = f32(np.int32(_mix(own, np.uint64(k)))) * scale
+    return vectors
+
+
+@compiled
+def _mix(key: np.uint64, salt: np.uint64) -> np.uint64:
+    """SplitMix64's number `salt` after the seed `key`."""
+    z = key + (salt + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    z = (z ^ z >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ z >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return z ^ z >> np.uint64(31)
 
 
 def one_core() -> AbstractContextManager[object]:

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
+from ...config.compute import ComputeSettings
 from ...config.model import ModelSettings
 from ...embedstore.cache import Slots
 from ...embedstore.records import Keys
@@ -15,6 +16,7 @@ from ...embedstore.table import Admitted, Table
 from ...ranking.rows import item_fields, user_fields
 from ...stream.pairs import Histories, make_pairs
 from . import kernel, popularity
+from .fitting import Fitter
 from .judge import Trials
 from .state import KEY, SECTION, load_state
 from .trials import draw_trials
@@ -25,11 +27,11 @@ SMOOTHING_PAIRS = 20_000
 
 
 class Learner:
-    """What it learns depends on the seed and the batches alone: not on memory, timing or restarts."""
+    """What it learns depends on the seed, the batches and the cores alone: not on memory, timing or restarts."""
 
-    def __init__(self, store: Store, settings: ModelSettings) -> None:
+    def __init__(self, store: Store, settings: ModelSettings, compute: ComputeSettings) -> None:
         self._store, self._settings = store, settings
-        self._objective = kernel.objective(settings)
+        self._fitter = Fitter(settings, compute)
         self.users = store.table("users", user_fields(settings.dim), 0.5)
         self.items = store.table("items", item_fields(settings.dim), 0.5)
         self.state = load_state(store.section(SECTION))
@@ -60,8 +62,8 @@ class Learner:
         rng = np.random.default_rng([self._settings.seed, state.events])
         times, positive = events["timestamp"].to_numpy(), events["label"].to_numpy()
         before, now = self.now, state.watermark.advance(times, events["user_id"])
-        shown = self._admit(items, events["item_id"], rng)
-        actors = self._admit(users, events["user_id"].filter(events["label"]), rng)
+        shown = self._admit(items, events["item_id"])
+        actors = self._admit(users, events["user_id"].filter(events["label"]))
         # A user who has no row yet still counts towards popularity, but makes no pairs.
         known = np.flatnonzero(positive)[actors.slots >= 0]
         slots, taken = actors.slots[actors.slots >= 0], shown.keys[known]
@@ -82,9 +84,10 @@ class Learner:
         state.events, state.positives = state.events + len(events), state.positives + len(actors.slots)
         self._store.end_step(partial(self._train, trials, *mixed))
 
-    def _admit(self, table: Table, ids: pl.Series, rng: np.random.Generator) -> Admitted:
+    def _admit(self, table: Table, ids: pl.Series) -> Admitted:
         admitted = table.admit(ids, self.now)
-        table["vector"][admitted.fresh] = kernel.random_vectors(len(admitted.fresh), self._settings.dim, rng)
+        keys, settings = table.cache.keys[admitted.fresh], self._settings
+        table["vector"][admitted.fresh] = kernel.first_vectors(keys, settings.dim, settings.seed)
         return admitted
 
     def _slots_of(self, keys: Keys) -> Slots:
@@ -97,15 +100,16 @@ class Learner:
         users, items = ((table["vector"], table["adagrad"]) for table in (self.users, self.items))
         if trials:
             state.judge.hear(trials, users, items)
-        for anchors, (left, right) in ((items, item_pairs), (users, user_pairs)):
-            if count := len(left):
-                distance, spread = kernel.fit(
-                    kernel.Side(*anchors, left), kernel.Side(*items, right), self._objective
-                )
-                state.pairs += count
-                share = min(count / min(state.pairs, SMOOTHING_PAIRS), 1)
-                state.alignment += share * (distance / count - state.alignment)
-                state.uniformity += share * (spread / count - state.uniformity)
+        jobs = [
+            (kernel.Side(*anchors, left), kernel.Side(*items, right))
+            for anchors, (left, right) in ((items, item_pairs), (users, user_pairs))
+        ]
+        if count := sum(len(anchors.rows) for anchors, _ in jobs):
+            distance, spread = self._fitter.fit(jobs).tolist()
+            state.pairs += count
+            share = min(count / min(state.pairs, SMOOTHING_PAIRS), 1)
+            state.alignment += share * (distance / count - state.alignment)
+            state.uniformity += share * (spread / count - state.uniformity)
 
 
 def _shuffled(pairs: Slots, rng: np.random.Generator) -> Slots:

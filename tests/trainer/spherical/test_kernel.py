@@ -4,7 +4,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gyrec.trainer.spherical.kernel import CAUTION, Objective, Side, fit
-from tests.trainer.spherical.oracle import spherical_loss
+from gyrec.trainer.spherical.torch_kernel import loss_terms
+
+
+def spherical_loss(anchors, partners, alpha, beta, sharpness):
+    distances, partitions = loss_terms(anchors, partners, sharpness)
+    return alpha * sharpness * distances + beta * partitions
 
 
 @settings(max_examples=40)
