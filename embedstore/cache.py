@@ -89,7 +89,7 @@ def _probe(index: NDArray[np.int32], cached: Keys, key: np.uint64) -> int:
     return int(place)
 
 
-@numba.njit(cache=True)
+@numba.njit(cache=True, nogil=True)
 def _lookup(index: NDArray[np.int32], cached: Keys, keys: Keys) -> Slots:
     slots = np.empty(len(keys), np.int64)
     for i, key in enumerate(keys):
@@ -97,13 +97,13 @@ def _lookup(index: NDArray[np.int32], cached: Keys, keys: Keys) -> Slots:
     return slots
 
 
-@numba.njit(cache=True)
+@numba.njit(cache=True, nogil=True)
 def _insert(index: NDArray[np.int32], cached: Keys, slots: Slots) -> None:
     for slot in slots:
         index[_probe(index, cached, cached[slot])] = slot
 
 
-@numba.njit(cache=True)
+@numba.njit(cache=True, nogil=True)
 def stamp(marks: NDArray[np.int64], slots: Slots, mark: int) -> int:
     """Set the mark on these slots, and count those that did not have it."""
     count = 0

@@ -46,7 +46,7 @@ def make_pairs(
     return Pairs(*_walk(users, items, times, histories, rng.random((len(users), replay), np.float32)))
 
 
-@numba.njit(cache=True)
+@numba.njit(cache=True, nogil=True)
 def _walk(users: Ints, items: Keys, times: Ints, h: Histories, draws: NDArray[np.float32]) -> tuple:
     count, size = len(users), h.rings.shape[1]
     pairs, made = np.empty((count * (1 + 2 * draws.shape[1]), 2), np.uint64), 0

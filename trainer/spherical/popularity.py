@@ -16,7 +16,7 @@ def count(items: Table, slots: Slots, ages: NDArray[np.int64], votes: Floats, no
     _add(items["counts"], items["counted_at"], slots, fading, decay(ages), votes, now)
 
 
-@numba.njit(cache=True, fastmath=True)
+@numba.njit(cache=True, nogil=True, fastmath=True)
 def _add(
     counts: Floats,
     counted_at: NDArray[np.int64],
