@@ -28,11 +28,13 @@ def recommend(
     k: o.K = 10,
     category: Category = None,
     column: o.Column = None,
+    threads: o.Threads = None,
     out: o.Out = None,
 ) -> None:
     """Recommend items that a user has not had yet. An unknown user gets what is trending."""
     import polars as pl
 
+    from ..config.layers import gather, resolve
     from ..pipeline.exporting import recommendations
     from ..serving.recommender import Recommender
     from ..serving.stock import Filter
@@ -42,8 +44,12 @@ def recommend(
         raise InputError("give either --user ID or --users FILE")
     columns = o.input_options(column)["columns"]
     ids = read_table(users, ["user_id"], columns=columns)["user_id"] if users else pl.Series([user])
-    with closing(Recommender(store)) as recommender, progress() as report:
-        frames = recommendations(recommender, ids, k, Filter(category or ()), report if out else None)
+    filter_, compute = Filter(category or ()), resolve(gather(None, compute={"threads": threads})).compute
+    with (
+        closing(Recommender(store)) as recommender,
+        progress() as report,
+        closing(recommendations(recommender, ids, k, filter_, report if out else None, compute)) as frames,
+    ):
         show(frames if out else _with_titles(frames, recommender), out)
 
 

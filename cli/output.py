@@ -28,6 +28,8 @@ def say(message: str) -> None:
 
 def printable(text: str) -> str:
     """Users' text must not steer the terminal."""
+    if text.isprintable():
+        return text
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
@@ -48,10 +50,9 @@ def show(frames: Iterable["pl.DataFrame"], out: Path | None) -> None:
         write_table(frames, out)
         return
     for number, frame in enumerate(frames):
-        rows = [frame.columns] * (number == 0) + [list(map(_cell, row)) for row in frame.iter_rows()]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        for row in rows:
-            print("  ".join(map(str.ljust, row, widths)).rstrip())
+        columns = [[column.name] * (number == 0) + list(map(_cell, column.to_list())) for column in frame]
+        line = "  ".join(f"%-{max(map(len, cells), default=0)}s" for cells in columns)
+        sys.stdout.write("".join((line % row).rstrip() + "\n" for row in zip(*columns, strict=True)))
 
 
 @contextmanager

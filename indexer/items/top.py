@@ -10,7 +10,9 @@ from ...ranking.score import Floats
 
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
-BLOCK_ROWS, BLOCK_QUERIES = 32_768, 128
+BLOCK_ROWS, STRETCH, ROUNDING = 32_768, 128, np.float32(1.001)
+TILE_ROWS, TILE_QUERIES = 1024, 256
+"""A tile's scores stay in the processor's cache."""
 
 
 class Barred(NamedTuple):
@@ -47,11 +49,26 @@ def score(
     barred: Barred,
 ) -> None:
     """Offer these `rows`, whose directions are `vectors`, at their exact scores."""
-    for first in range(0, len(rows), BLOCK_ROWS):
-        some, theirs = rows[first : first + BLOCK_ROWS], vectors[first : first + BLOCK_ROWS].T
+    if len(queries) < TILE_QUERIES:  # putting the rows in order would cost more than it saves
+        for first in range(0, len(rows), BLOCK_ROWS):
+            some, theirs = rows[first : first + BLOCK_ROWS], vectors[first : first + BLOCK_ROWS]
+            offer(top, queries, some, tastes[queries] @ theirs.T, bias[some], open_, barred)
+        return
+    # A product is at most that of the lengths. So with the rows in falling order of bias, a query is done
+    # as soon as its k-th score is out of the next row's reach.
+    order = np.flatnonzero(open_[rows])
+    order = order[np.argsort(-bias[rows[order]], kind="stable")]
+    longest = np.sqrt(np.einsum("ij,ij->i", vectors, vectors).max(initial=0))
+    reach = np.linalg.norm(tastes, axis=1) * longest * ROUNDING
+    for first in range(0, len(order), TILE_ROWS):
+        places = order[first : first + TILE_ROWS]
+        some = rows[places]
         own = bias[some]
-        for start in range(0, len(queries), BLOCK_QUERIES):
-            block = queries[start : start + BLOCK_QUERIES]
+        if not len(queries := queries[top.scores[queries, -1] <= reach[queries] + own[0]]):
+            return
+        theirs = vectors[places].T
+        for start in range(0, len(queries), TILE_QUERIES):
+            block = queries[start : start + TILE_QUERIES]
             offer(top, block, some, tastes[block] @ theirs, own, open_, barred)
 
 
@@ -61,10 +78,14 @@ def offer(
 ) -> None:
     """Offer the same `rows` to each of `queries`, at `scores` plus `bias`."""
     for place, query in enumerate(queries):
-        own, bar = scores[place], top.scores[query, -1]
-        for i in range(len(rows)):
-            if own[i] + bias[i] > bar and open_[rows[i]]:
-                bar = _insert(top, query, rows[i], own[i] + bias[i], barred)
+        bar = top.scores[query, -1]
+        for first in range(0, len(rows), STRETCH):
+            own, added, better = scores[place, first : first + STRETCH], bias[first : first + STRETCH], False
+            for i in range(len(own)):  # with no branch, so that it runs in vector registers
+                better |= own[i] + added[i] > bar
+            for i in range(len(own) if better else 0):
+                if own[i] + added[i] > bar and open_[rows[first + i]]:
+                    bar = _insert(top, query, rows[first + i], own[i] + added[i], barred)
 
 
 @numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
@@ -94,14 +115,24 @@ def _insert(top: Top, query: int, row: int, score: np.float32, barred: Barred) -
     rows, scores = top.rows[query], top.scores[query]
     own = barred.rows[barred.starts[query] : barred.starts[query + 1]]
     at = np.searchsorted(own, row)
-    if (at < len(own) and own[at] == row) or row in rows:
+    if at < len(own) and own[at] == row:
         return scores[-1]
-    place = len(rows) - 1
-    while place and scores[place - 1] < score:
-        rows[place], scores[place] = rows[place - 1], scores[place - 1]
-        place -= 1
+    place, there = 0, False
+    for i in range(len(rows)):
+        place += scores[i] >= score
+        there |= rows[i] == row
+    if there or place == len(rows):
+        return scores[-1]
+    _shift(rows[place:])
+    _shift(scores[place:])
     rows[place], scores[place] = row, score
     return scores[-1]
+
+
+@numba.njit(cache=True, nogil=True)
+def _shift(values: Ints | Floats) -> None:
+    for i in range(len(values) - 1, 0, -1):
+        values[np.uintp(i)] = values[np.uintp(i - 1)]  # unsigned, or each index is checked for its sign
 
 
 @numba.njit(cache=True, nogil=True)
