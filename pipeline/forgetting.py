@@ -1,5 +1,6 @@
 """Erasing users and withdrawing items."""
 
+import shutil
 import time
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from ..embedstore.store import Store
 from ..errors import InputError
 from . import rejects
 from .operating.promotion import others_of
-from .totals import KEY, SECTION, Totals, load_totals
+from .totals import KEY, SCRATCH, SECTION, Totals, load_totals
 
 WAIT_SECONDS = 60
 
@@ -34,6 +35,7 @@ def forget(store: Path, users: list[str], items: list[str]) -> bool:
                 return False
             try:
                 with Store(store, StoreSettings()) as writable:
+                    shutil.rmtree(store / SCRATCH, ignore_errors=True)  # a killed writer leaves it behind
                     apply_erasures(writable, load_totals(writable.section(SECTION)))
             except StoreBusyError:
                 time.sleep(0.05)

@@ -13,6 +13,8 @@ from ..errors import StoreError
 from .rejects import Kept
 
 SECTION, KEY, POSITIONS = "pipeline", "totals", "positions"
+SCRATCH = "scratch"
+"""The store's folder for sorted copies of the files that its writer is reading."""
 
 
 class Totals(msgspec.Struct):

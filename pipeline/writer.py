@@ -22,9 +22,8 @@ from . import rejects
 from .forgetting import apply_erasures
 from .interrupts import uninterrupted
 from .operating.attendant import Attendant
-from .totals import KEY, POSITIONS, SECTION, load_totals, reading_of, settings_for
+from .totals import KEY, POSITIONS, SCRATCH, SECTION, load_totals, reading_of, settings_for
 
-SCRATCH = "scratch"
 BACKLOG_EVENTS = 20_000
 BACKLOG_COMMIT_SECONDS, LIVE_COMMIT_SECONDS = 10.0, 0.2
 """With a backlog a commit only bounds the work that a crash repeats. Without one it makes clicks count."""

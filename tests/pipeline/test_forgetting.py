@@ -55,6 +55,14 @@ def test_a_user_stays_erased_through_new_events_rollback_and_restore(events, pat
     assert_gone(store)
 
 
+def test_the_copy_of_a_log_that_a_killed_writer_left_is_wiped_too(path, tmp_path):
+    api.train(path, store := tmp_path / "store")
+    (store / "scratch").mkdir()
+    (store / "scratch/sorted.arrows").write_text(SECRET)
+    assert api.forget(store, users=[SECRET])
+    assert_gone(store)
+
+
 def test_forgetting_while_run_is_live(path, tmp_path):
     store = tmp_path / "store"
     with serving("run", path, "--store", store) as (_, client):
