@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING, Literal, Unpack
 
 import polars as pl
 
-from ..config.layers import resolve
+from ..config.layers import Layer, resolve
+from ..embedstore.reader import StoreReader
 from ..embedstore.store import Store
 from ..errors import InputError
 from ..indexer import catalog as listing
 from ..pipeline.totals import KEY, SECTION, load_totals, settings_for
+from ..trainer.amcad import state as stored
 from ..trainer.amcad.state import Span, State
+from ..trainer.amcad.team import Team, assemble
 from .learning import Options, Sources, layer_of, specs
 from .maintenance import Place, listed
 from .operating import Moment, milliseconds
@@ -31,11 +34,24 @@ def amcad(
     until: Moment | None = None,
     **options: Unpack[Options],
 ) -> State:
-    """Train or update the search model, and publish its indices."""
-    from ..pipeline.search.reading import read_catalog
-
+    """Train or update the search model, and publish its indices. Under torchrun, every worker calls it."""
     layer = layer_of(options, amcad={"seed": options.get("seed"), "dim": options.get("dim")})
     span, path = _span(since, until), Path(store)
+    with assemble(resolve(layer).compute) as team:
+        if not team.rank:
+            return _lead(specs(sources), path, catalog, layer, span, team)
+        from ..pipeline.search.following import follow
+
+        follow(path, team)
+    with StoreReader(path) as reader:
+        return reader.section(stored.SECTION).load(stored.KEY, State)
+
+
+def _lead(
+    sources: list[str], path: Path, catalog: Place | None, layer: Layer, span: Span | None, team: Team
+) -> State:
+    from ..pipeline.search.reading import read_catalog
+
     settings, remembered = settings_for(path, layer)
     changes = read_catalog(Path(catalog), settings.input.columns) if catalog else None
     stock = None if changes is None else listing.parse(changes)
@@ -47,7 +63,7 @@ def amcad(
         opened.section(SECTION).save(KEY, totals)
         if stock is not None and listing.is_applied(path, stock):
             changes = None
-        state = update_search(lambda: nullcontext(opened), specs(sources), layer, changes, span)
+        state = update_search(lambda: nullcontext(opened), sources, layer, team, changes, span)
     if catalog and stock is not None:
         listing.apply_once(path, catalog, stock)
     return state

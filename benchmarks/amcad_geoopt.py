@@ -69,7 +69,7 @@ class PlainModel:
         return [x[rows] for x in projected], attention[rows]
 
     def loss(self, batch):
-        s, bounds, total = self.settings, batch.block.hops[-1].bounds, 0
+        s, bounds, total = self.settings, batch.block.hops[-1][1], 0
         points, node_k = self.encode(batch.block)
         for relation in np.unique(batch.relations).tolist():
             samples = torch.from_numpy(batch.samples[batch.relations == relation]).long()

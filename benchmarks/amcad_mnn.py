@@ -1,16 +1,17 @@
-"""Mixed-curvature nearest neighbours, top 100 at 2×60 dimensions, on generated points.
+"""Mixed-curvature nearest neighbours
 
-python benchmarks/amcad_mnn.py exact          beside plain torch and faiss flat inner product
-python benchmarks/amcad_mnn.py approximate    beside the exact search, at a million points
+The top 100 at 2×60 dimensions on one thread, among generated points of 12 intrinsic dimensions; best of
+three. Exact search is over 100,000 points, beside a plain GEMM and top-k in torch, and beside faiss's flat
+inner product, which does less work for a pair. Approximate search is over a million.
 """
 
-import argparse
-import json
 import time
+from functools import partial
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from benchmarks.measuring import table
 from gyrec.geometry import stereographic as st
 from gyrec.geometry.points import Points
 from gyrec.indexer.search import mnn
@@ -62,55 +63,47 @@ def overlap(found, wanted):
     return float(np.mean([len(np.intersect1d(a, b)) / K for a, b in zip(found, wanted, strict=True)]))
 
 
-def exact(threads):
+def exact():
     import faiss
     import torch
 
-    torch.set_num_threads(threads)
-    faiss.omp_set_num_threads(threads)
+    torch.set_num_threads(1)
+    faiss.omp_set_num_threads(1)
     points, queries = generated(100_000, 1), generated(2048, 2)
     few, ready, flat = queries.take(slice(256)), mnn.factors(points), faiss.IndexFlatIP(2 * WIDTH)
     flat.add(np.hstack(points.coordinates))
     runs = {
-        "gyrec": lambda: mnn.nearest(queries, ready, K, threads=threads),
-        "faiss": lambda: flat.search(np.hstack(queries.coordinates), K),
-        "torch": lambda: plain_torch(few, points),
-        "torch_blocked": lambda: plain_torch(few, points, 16),  # small enough for the cache
+        "gyrec, exact": lambda: mnn.nearest(queries, ready, K, threads=1),
+        "torch, 256 queries at a time": lambda: plain_torch(few, points),
+        "torch, 16 at a time, which fits the cache": lambda: plain_torch(few, points, 16),
+        "faiss flat inner product, 120 dimensions": lambda: flat.search(np.hstack(queries.coordinates), K),
     }
-    agreement = overlap(mnn.nearest(few, ready, K).ids, plain_torch(few, points))
+    assert overlap(mnn.nearest(few, ready, K).ids, plain_torch(few, points)) > 0.999
     rates = {name: (256 if "torch" in name else 2048) * 0.1 / s for name, s in best_seconds(runs, 3).items()}
-    ratios = {f"times_{name}": rates["gyrec"] / rates[name] for name in list(runs)[1:]}
-    return (
-        {f"{name}_million_pairs_per_s": rate for name, rate in rates.items()}
-        | ratios
-        | {"agreement": agreement}
+    table(
+        ["search", "million pairs/s", "gyrec's ratio"],
+        *([name, f"{rate:.0f}", f"{rates['gyrec, exact'] / rate:.2f}x"] for name, rate in rates.items()),
     )
 
 
-def approximate(threads):
+def approximate():
     points, queries = generated(1_000_000, 1), generated(2048, 2)
     start = time.perf_counter()
-    cells = make_cells(points, generated(256, 3), K, 0, threads)
-    figures, found = {"build_seconds": time.perf_counter() - start, "probes": cells.probes}, {}
-    whole = mnn.factors(points)
+    cells = make_cells(points, generated(256, 3), K, 0, partial(mnn.nearest, threads=1))
+    building, whole, found = time.perf_counter() - start, mnn.factors(points), {}
     runs = {
-        "exact": lambda: found.update(exact=mnn.nearest(queries, whole, K, threads=threads).ids),
-        "cells": lambda: found.update(cells=cells.nearest(queries, K, threads=threads).ids),
+        "exact": lambda: found.update(exact=mnn.nearest(queries, whole, K, threads=1).ids),
+        "cells": lambda: found.update(cells=cells.nearest(queries, K, threads=1).ids),
     }
-    seconds = best_seconds(runs, 2)
-    return figures | {
-        "recall": overlap(found["cells"], found["exact"]),
-        "times_exact": seconds["exact"] / seconds["cells"],
-    }
+    seconds = best_seconds(runs, 3)
+    print(
+        f"\nApproximate search has a recall@100 of {overlap(found['cells'], found['exact']):.3f}, at "
+        f"{seconds['exact'] / seconds['cells']:.0f} times the speed of exact search, "
+        f"after a build of {building:.1f} s."
+    )
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("task", choices=["exact", "approximate"])
-    parser.add_argument("--threads", type=int, default=1)
-    args = parser.parse_args()
-    with threadpool_limits(args.threads):
-        figures = {"exact": exact, "approximate": approximate}[args.task](args.threads)
-    print(json.dumps({name: round(value, 3) for name, value in figures.items()}))
+    with threadpool_limits(1):
+        exact()
+        approximate()

@@ -36,10 +36,16 @@ def amcad(
     on_overlap: o.OnOverlap = None,
     seed: o.Seed = None,
     memory: o.Memory = None,
+    threads: o.Threads = None,
+    device: o.Device = None,
 ) -> None:
-    """Train the search model on clicks and their queries. Run again, it learns only what is new."""
+    """Train the search model on clicks and their queries. Run again, it learns only what is new.
+
+    Several workers: torchrun --nproc-per-node N -m gyrec.cli amcad ...
+    """
     from ..api import search as api
     from ..indexer.generations import Generations, release_command
+    from ..trainer.amcad.team import is_leader
 
     started = time.monotonic()
     try:
@@ -52,11 +58,15 @@ def amcad(
             config=config,
             seed=seed,
             memory=memory,
+            threads=threads,
+            device=device,
             **o.input_options(column, positive, date_order, on_overlap),
         )
     except KeyboardInterrupt:
         say("stopped; the same command goes on from the last checkpoint")
         raise
+    if not is_leader():
+        return
     pointer = Generations(store, "search").pointer()
     outcome = "published"
     if pointer.current != pointer.latest:

@@ -34,7 +34,7 @@ class AmcadSettings(Section, frozen=True):
         Literal["triplet", "softmax"],
         Meta(description="The paper's hinge on Fermi-Dirac similarity, or a softmax over its log-odds"),
     ] = "triplet"
-    batch_size: Annotated[int, Meta(ge=2, le=65536, description="Positive pairs in a step")] = 1024
+    batch_size: Annotated[int, Meta(ge=2, le=65536, description="Positive pairs in a worker's step")] = 1024
     negatives: Annotated[int, Meta(ge=1, le=256, description="For each pair; a third are hard")] = 18
     neighbours: Annotated[int, Meta(ge=0, le=64, description="Drawn for each node and kind of edge")] = 2
     cold_share: Annotated[
@@ -51,7 +51,6 @@ class AmcadSettings(Section, frozen=True):
     clip: Annotated[float, Meta(gt=0, description="Largest norm of a step's gradient")] = 5
     max_rounds: Annotated[int, Meta(ge=1, description="Stop here even if held-out clicks still gain")] = 40
     depth: Annotated[int, Meta(ge=1, le=1000, description="Items and ads kept for each key of an index")] = 50
-    threads: Annotated[int, Meta(ge=1, description="For torch and for building the indices")] = 1
     seed: Annotated[int, Meta(ge=0, description="Of weights and samples")] = 0
     every: Annotated[
         str | None, Meta(description="`gyrec run` updates the search model this often, such as `6h`")

@@ -111,8 +111,12 @@ def flat_distance(xx: Array, xy: Array, yy: Array) -> Array:
 
 def distance_from_products(xx: Array, xy: Array, yy: Array, k: Array) -> Array:
     """2·tan_κ⁻¹‖-x ⊕ y‖, written as 2·sin_κ⁻¹ of the half chord, which stays accurate near the boundary."""
-    xp = library(xy)
-    chord = ((xx + yy - 2 * xy) / ((1 + k * xx) * (1 + k * yy))).clip(min=_TINY)
+    return distance_from_chord((xx + yy - 2 * xy) / ((1 + k * xx) * (1 + k * yy)), k)
+
+
+def distance_from_chord(chord: Array, k: Array) -> Array:
+    """From the square of the half chord."""
+    xp, chord = library(chord), chord.clip(min=_TINY)
     arc = _ratio(
         k * chord,
         (1 / 6, 3 / 40, 5 / 112),

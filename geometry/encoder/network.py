@@ -5,9 +5,9 @@ Arrays are laid out (subspace, node, dimension), with nodes ordered by type. Bet
 its tangent vector at the origin, since each exp₀ of the paper meets a log₀ in the next step.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .. import stereographic as st
 from ..points import Points
@@ -23,8 +23,8 @@ Weights = Mapping[str, Array]
 class Hop(NamedTuple):
     """One round of graph convolution."""
 
-    gather: Any
-    """A sparse matrix with two rows for each node: the mean of its neighbours, then itself."""
+    gather: Callable[[Array], Array]
+    """From the inputs' vectors to two rows for each node: the mean of its neighbours, then itself."""
     bounds: Sequence[int]
     """Where each type's nodes start, and where the last end."""
 
@@ -50,7 +50,7 @@ def encode(weights: Weights, features: Array, hops: Sequence[Hop]) -> Encoding:
     xp = st.library(features)
     spaces, width = weights["projection"].shape[1:3]
     for layer, (gather, bounds) in enumerate(hops):
-        both = (gather @ features).reshape(-1, 2, spaces, width)
+        both = gather(features).reshape(-1, 2, spaces, width)
         both = xp.moveaxis(both, 2, 0).reshape(spaces, -1, 2 * width)
         mixed = [x @ w for x, w in zip(_by_type(both, bounds), weights["context"][layer], strict=True)]
         hidden = [xp.tanh(x) for x in _add_bias(weights, layer, mixed, bounds)]

@@ -28,8 +28,9 @@ def normalize(text: pl.Expr) -> pl.Expr:
 def words(texts: pl.Series) -> pl.DataFrame:
     """The distinct words of each text, as `row` and `token`."""
     found = normalize(pl.col("token")).str.replace_all("['’]", "").str.extract_all(_WORD)
+    found = found.list.unique(maintain_order=True)
     frame = texts.to_frame("token").lazy().with_row_index("row").with_columns(found)
-    return frame.explode("token").drop_nulls().unique(maintain_order=True).collect()
+    return frame.explode("token").drop_nulls().collect()
 
 
 def pieces(tokens: pl.Series) -> pl.DataFrame:

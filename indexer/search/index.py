@@ -1,7 +1,5 @@
-"""The search index: what a generation holds, how it is built and how it is read."""
+"""The search index: what a generation holds, and how it is read."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
 
 import msgspec
@@ -9,36 +7,13 @@ import numpy as np
 import polars as pl
 import scipy.sparse as sp
 
-from ...geometry.encoder import network, text
-from ...geometry.encoder.network import QUERY, RELATIONS, Encoding
-from ..generation import Draft, Generation
-from ..generations import UnfitError
+from ...geometry.encoder.network import QUERY, Encoding
+from ..generation import Generation
 from .mnn import Factors, Found
-from .mnn_cells import Cells, make_cells
+from .mnn_cells import Cells
 
 TYPES = ("queries", "items", "ads")
 KEYS = 20  # that a query or a click expands to
-EXACT_QUERIES, EXACT_PRODUCTS = 10_000, 50_000  # more are searched approximately
-LEAST_PEOPLE = 5  # a query that fewer have typed may be personal, and is shown to nobody else
-MOST_POSTINGS = 2000  # a commoner piece of text lists only its most clicked nodes
-
-
-@dataclass(frozen=True)
-class SearchModel:
-    """What an index is built from. Nodes are ordered by type, then by name."""
-
-    nodes: pl.DataFrame
-    """`node`, `text`, `category` and `people`."""
-    bounds: list[int]
-    encoding: Encoding
-    clicks: sp.csr_array
-    prior: np.ndarray
-    """How much popularity, which distances leave out, adds to each node's odds."""
-    temperature: float
-    weights: Mapping[str, np.ndarray]
-    features: pl.Series
-    """The names of the features that a new query can have."""
-    vectors: np.ndarray
 
 
 class SearchFacts(msgspec.Struct):
@@ -49,70 +24,10 @@ class SearchFacts(msgspec.Struct):
     curvature: dict[str, list[float]]
 
 
-def build_search_index(draft: Draft, model: SearchModel, depth: int, threads: int) -> SearchFacts:
-    if not all(np.isfinite(array).all() for array in model.encoding):
-        raise UnfitError("the search model's vectors are not finite")
-    facts = SearchFacts(model.bounds, model.temperature, {}, {}, {})
-    spans = [slice(*model.bounds[kind : kind + 2]) for kind in range(len(TYPES))]
-    for number, relation in enumerate(RELATIONS):
-        keys, values = (
-            network.place(model.weights, model.encoding.take(spans[t]), number) for t in divmod(number, 3)
-        )
-        k, exact_below = (KEYS, EXACT_QUERIES) if relation.endswith("q") else (depth, EXACT_PRODUCTS)
-        cells = make_cells(values, keys, k, exact_below, threads)
-        found = cells.nearest(keys, k, threads=threads)
-        draft.append(f"{relation}.ids", found.ids)
-        draft.append(f"{relation}.distances", found.distances)
-        if relation.startswith("q"):  # new queries are searched for when they come
-            for part in ("points", "centroids"):
-                _put(draft, f"{relation}.{part}", getattr(cells, part)._asdict())
-            draft.append(f"{relation}.starts", cells.starts)
-        facts.probes[relation], facts.recall[relation] = cells.probes, cells.recall
-        facts.curvature[relation] = values.curvature.tolist()
-    for name in ("node", "category"):
-        draft.append_texts(name, model.nodes[name])
-    order = model.features.arg_sort().to_numpy()
-    draft.append_texts("features", model.features.gather(order))
-    draft.append("vectors", model.vectors[order])
-    draft.append("common", model.nodes["people"].to_numpy()[spans[0]] >= LEAST_PEOPLE)
-    draft.append("prior", model.prior.astype(np.float32))
-    _put(draft, "weights", model.weights)
-    _put(draft, "encoding", model.encoding._asdict())
-    _put_matrix(draft, "clicks", model.clicks[spans[0]])
-    _index_texts(draft, model, spans)
-    return facts
-
-
 def weigh_pieces(pieces: sp.csr_array, rarity: np.ndarray) -> sp.csr_array:
     """TF-IDF rows of length one."""
     weighted = pieces.sign().multiply(rarity)
     return weighted.multiply(weighted.power(2).sum(1).clip(1e-12)[:, None] ** -0.5).tocsr().astype(np.float32)
-
-
-def _index_texts(draft: Draft, model: SearchModel, spans: list[slice]) -> None:
-    words, parts, pieces = text.spell(model.nodes["text"])
-    held = words @ parts
-    rarity = 1 + np.log((1 + held.shape[0]) / (1 + np.bincount(held.indices, minlength=len(pieces))))
-    draft.append_texts("pieces", pieces)
-    draft.append("rarity", rarity)
-    documents = weigh_pieces(held, rarity)
-    for name, span in zip(TYPES, spans, strict=True):
-        popular = np.argsort(-model.prior[span], kind="stable").astype(np.int32)
-        postings = documents[span][popular].T.tocsr()
-        lengths = np.diff(postings.indptr)
-        kept = np.arange(postings.nnz) - np.repeat(postings.indptr[:-1], lengths) < MOST_POSTINGS
-        starts = np.concatenate([[0], lengths.clip(max=MOST_POSTINGS).cumsum()]).astype(postings.indptr.dtype)
-        cut = (postings.data[kept], popular[postings.indices[kept]], starts)
-        _put_matrix(draft, f"{name}.postings", sp.csr_array(cut, postings.shape))
-
-
-def _put(draft: Draft, prefix: str, arrays: Mapping[str, np.ndarray]) -> None:
-    for name, array in arrays.items():
-        draft.append(f"{prefix}.{name}", array)
-
-
-def _put_matrix(draft: Draft, name: str, matrix: sp.csr_array) -> None:
-    _put(draft, name, {"data": matrix.data, "indices": matrix.indices, "indptr": matrix.indptr})
 
 
 class SearchIndex:

@@ -5,7 +5,6 @@ two slightly longer vectors. So a block takes one GEMM for each subspace, then o
 distance from below without trigonometry. Only what the bound cannot rule out is measured.
 """
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -14,10 +13,11 @@ import numba
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from ...config.compute import ComputeSettings
 from ...geometry.points import Points
 
 QUERY_BLOCK, CANDIDATE_BLOCK = 256, 512
-_FAR = np.float32(3e38)
+FAR = np.float32(3e38)
 _STRIP = 32
 _FAST = {"reassoc", "contract", "arcp", "nsz", "nnan", "ninf", "afn"}
 
@@ -38,13 +38,17 @@ class Found(NamedTuple):
     distances: np.ndarray
 
 
+Nearest = Callable[[Points, Factors, int], Found]
+"""An exact search: `nearest`, or its twin in torch."""
+
+
 def factors(points: Points, *, query: bool = False) -> Factors:
     x, k = points.coordinates, points.curvature.astype(np.float32)
     square = np.einsum("mnd,mnd->mn", x, x)[..., None]
     one = np.ones_like(square)
     vectors = np.concatenate([-2 * x, square, one] if query else [x, one, square], 2, dtype=np.float32)
     vectors /= 1 + k[:, None, None] * square
-    attention = np.ascontiguousarray(points.attention, np.float32)
+    attention = np.array(points.attention, np.float32, order="C")
     return Factors(np.ascontiguousarray(vectors), attention, k, np.arange(x.shape[1], dtype=np.int32))
 
 
@@ -71,7 +75,7 @@ def in_blocks(queries: Points, size: int, threads: int | None, find: Callable[[P
     blocks = [queries.take(slice(at, at + size)) for at in range(0, queries.attention.shape[1], size)]
     if len(blocks) <= 1:
         return find(queries)
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads or os.cpu_count()) as pool:
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads or ComputeSettings().cores) as pool:
         return Found(*map(np.concatenate, zip(*pool.map(find, blocks), strict=True)))
 
 
@@ -88,7 +92,7 @@ def probe(
     turns = (visits + (np.arange(visits.shape[1]) > 0) * len(cells)).ravel()
     order = np.argsort(turns, kind="stable")
     ids = np.full((len(visits), k), -1, np.int32)
-    distances = np.full(ids.shape, _FAR)
+    distances = np.full(ids.shape, FAR)
     allowed = np.zeros(0, bool) if allowed is None else allowed
     asking = factors(queries, query=True)
     plan = (visits.ravel()[order].astype(np.int64), order // visits.shape[1])

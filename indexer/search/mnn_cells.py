@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 from ...geometry.points import Points
 from . import mnn
-from .mnn import Factors, Found
+from .mnn import Factors, Found, Nearest
 
 WANTED_RECALL = 0.97
 _QUERY_BLOCK = 2048  # queries that visit a cell together share its GEMM
@@ -44,37 +44,36 @@ class Cells(NamedTuple):
 
 
 def make_cells(
-    points: Points, queries: Points, k: int, exact_below: int, threads: int | None = None
+    points: Points, queries: Points, k: int, exact_below: int, nearest: Nearest = mnn.nearest
 ) -> Cells:
     """Cluster `points` if they are many, and probe as few cells as give the wanted recall for `queries`."""
     count, asked, everything = points.attention.shape[1], queries.attention.shape[1], mnn.factors(points)
     if count < exact_below or not asked:
         return Cells(everything, np.array([0, count]), mnn.factors(points.take(slice(0))), 1, 1.0)
     rng = np.random.default_rng(0)
-    centroids = mnn.factors(_centroids(points, int(count**0.5), rng, threads))
-    cell = mnn.nearest(points, centroids, 1, threads=threads).ids[:, 0]
+    centroids = mnn.factors(_centroids(points, int(count**0.5), rng, nearest))
+    cell = nearest(points, centroids, 1).ids[:, 0]
 
     trial = queries.take(rng.permutation(asked)[:_TRIAL_QUERIES])
-    wanted = cell[mnn.nearest(trial, everything, k, threads=threads).ids]
-    ranks = np.argsort(mnn.nearest(trial, centroids, len(centroids.ids)).ids, axis=1)
+    wanted = cell[nearest(trial, everything, k).ids]
+    ranks = np.argsort(nearest(trial, centroids, len(centroids.ids)).ids, axis=1)
     needed = np.take_along_axis(ranks, wanted, 1)
     probes = int(np.quantile(needed, WANTED_RECALL, method="higher")) + 1
 
     order = np.argsort(cell, kind="stable").astype(np.int32)
-    ordered = Factors(
-        everything.vectors.take(order, 1), everything.attention.take(order, 1), everything.curvature, order
-    )
+    for array in (*everything.vectors, *everything.attention):  # a subspace at a time needs less memory
+        array[:] = array[order]
     starts = np.searchsorted(cell[order], np.arange(len(centroids.ids) + 1))
-    return Cells(ordered, starts, centroids, probes, float((needed < probes).mean()))
+    return Cells(everything._replace(ids=order), starts, centroids, probes, float((needed < probes).mean()))
 
 
-def _centroids(points: Points, count: int, rng: np.random.Generator, threads: int | None) -> Points:
+def _centroids(points: Points, count: int, rng: np.random.Generator, nearest: Nearest) -> Points:
     """k-means on a sample, under the real distance. A mean of coordinates stays inside the ball."""
     sample = points.take(rng.permutation(points.attention.shape[1])[: count * _POINTS_PER_CENTROID])
     centroids = sample.take(slice(count))
     for _ in range(_ITERATIONS):
-        nearest = mnn.nearest(sample, mnn.factors(centroids), 1, threads=threads).ids[:, 0]
-        _, cell, sizes = np.unique(nearest, return_inverse=True, return_counts=True)
+        closest = nearest(sample, mnn.factors(centroids), 1).ids[:, 0]
+        _, cell, sizes = np.unique(closest, return_inverse=True, return_counts=True)
         mean = sp.csr_array((1 / sizes[cell], (cell, np.arange(len(cell)))), dtype=np.float32)
         coordinates = np.stack([mean @ x for x in sample.coordinates])
         centroids = Points(coordinates, (mean @ sample.attention.T).T, points.curvature)

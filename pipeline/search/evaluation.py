@@ -33,7 +33,8 @@ def evaluate_clicks(
     generation: Generation, clicks: pl.DataFrame, cutoffs: tuple[int, ...] = CUTOFFS, *, served: bool = True
 ) -> Figures:
     """For Q2I and Q2A, where there are such clicks: the distance alone, and search as it is served."""
-    counts = clicks.drop_nulls("query").group_by("query", "node").len("clicks").sort("query", "node")
+    counts = clicks.drop_nulls("query").group_by("query", "node").len("clicks")
+    counts = counts.cast({pl.Categorical: pl.String}).sort("query", "node")
     if counts.is_empty():
         raise InputError(NO_QUERIES)
     searches = {"model": Search(generation, MODEL_ALONE)} | (

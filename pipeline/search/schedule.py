@@ -5,10 +5,13 @@ import threading
 import warnings
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from ...config.layers import Layer, resolve
 from ...config.units import parse_duration
 from ...errors import InputError
 from ...indexer.generations import UnfitError
+from ...trainer.amcad.team import alone
 from ..writer import Writer
 
 _log = logging.getLogger(__name__)
@@ -23,9 +26,12 @@ def keep_search_fresh(writer: Writer, sources: Sequence[str], layer: Layer, stop
         return
     from .update import StoppedError, update_search  # torch is slow to import
 
+    team = alone(
+        replace(settings.compute, threads=max(settings.compute.cores // 2, 1))
+    )  # half is the stream's
     while not stop.is_set():
         try:
-            update_search(writer.borrow, sources, layer, stop=stop)
+            update_search(writer.borrow, sources, layer, team, stop=stop)
         except StoppedError:
             return
         except (InputError, UnfitError) as error:

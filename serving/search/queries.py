@@ -51,7 +51,7 @@ class Queries:
             vectors = np.zeros((len(rows), index.generation["vectors"].shape[1]), np.float32)
             vectors[rows >= 0] = index.generation["vectors"][rows[rows >= 0]]
             alone = sp.eye_array(2 * count, dtype=np.float32, format="csr")[:, 1::2]
-            hops = [Hop(alone, [0, count, count, count])] * len(index.weights["context"])
+            hops = [Hop(alone.dot, [0, count, count, count])] * len(index.weights["context"])
             encoded = network.encode(index.weights, described.tokens @ (described.parts @ vectors), hops)
             encoding.tangents[:, new], encoding.votes[:, :, new] = encoded
         return encoding

@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as some
 
 from benchmarks.amcad_mnn import generated, overlap
 from gyrec.geometry import stereographic as st
 from gyrec.geometry.points import Points
-from gyrec.indexer.search import mnn, mnn_cells
+from gyrec.indexer.search import mnn, mnn_cells, mnn_torch
+from tests.devices import OneDevice
 
 
 def cloud(count, curvature, length, rng):
@@ -40,6 +42,26 @@ def test_it_finds_what_measuring_every_pair_finds(curvature, length, count, k, s
     wanted = np.sort(truth[:, allowed])[:, :filled]
     np.testing.assert_allclose(np.take_along_axis(truth, found.ids[:, :filled], 1), wanted, atol=2e-3)
     np.testing.assert_allclose(found.distances[:, :filled], wanted, atol=2e-3)
+
+
+@pytest.mark.parametrize("curvature", [[-1, 1], [0], [4, -1e-5, -4]], ids=str)
+@pytest.mark.parametrize("count", [0, 7, 700])
+def test_the_search_for_a_gpu_finds_what_the_compiled_one_finds(curvature, count, monkeypatch):
+    monkeypatch.setattr(mnn_torch, "QUERY_BLOCK", 16)
+    monkeypatch.setattr(mnn_torch, "CANDIDATE_BLOCK", 100)
+    rng = np.random.default_rng(0)
+    queries, points = cloud(40, curvature, 0.5, rng), mnn.factors(cloud(count, curvature, 0.5, rng))
+    points = points._replace(ids=rng.permutation(points.ids))
+    wanted, found = mnn.nearest(queries, points, 20), mnn_torch.nearest(queries, points, 20, "cpu")
+    assert (found.ids == wanted.ids).mean() > 0.99
+    np.testing.assert_allclose(found.distances, wanted.distances, atol=1e-3)
+
+
+def test_the_search_for_a_gpu_leaves_no_tensor_behind_on_the_cpu():
+    points = [torch.as_tensor(array, device="meta") for array in mnn.factors(generated(50, 1))]
+    with OneDevice():
+        ids, distances = mnn_torch.scan(*points[:2], points, 5)
+    assert ids.is_meta and distances.shape == (50, 5)
 
 
 def test_threads_and_blocks_do_not_change_the_answer():

@@ -16,12 +16,15 @@ from gyrec.cli import app
 from gyrec.config.store import StoreSettings
 from gyrec.embedstore.reader import StoreReader
 from gyrec.embedstore.store import Store
+from gyrec.indexer.generations import Generations
+from gyrec.pipeline.search import following
 from gyrec.pipeline.search import update as amcad
 from gyrec.synthetic.marketplace import marketplace
-from gyrec.trainer.amcad import training
+from gyrec.trainer.amcad import stored, training
 from gyrec.trainer.amcad.clicks import DAY
 from gyrec.trainer.amcad.model import Model
 from gyrec.trainer.amcad.state import KEY, SECTION, State
+from gyrec.trainer.amcad.team import Team
 
 SMALL = {"amcad": {"dim": 32, "batch_size": 256, "max_rounds": 4}}
 TINY = {"amcad": {"dim": 8, "batch_size": 32, "max_rounds": 1}}
@@ -78,6 +81,30 @@ def test_it_foresees_the_next_days_clicks_on_items_and_ads(store, tmp_path):
     assert min(figures[name]["auc"] for name in ("q2i model", "q2a model")) > 0.9
     assert figures["q2i served"]["hit_rate@10"] > figures["q2i model"]["hit_rate@10"] > 0.5
     assert figures["q2i model"]["hit_rate@300"] == 1
+
+
+def test_the_code_for_a_gpu_updates_a_store_as_the_compiled_kernels_do(store, tmp_path):
+    twin, new = shutil.copytree(store, tmp_path / "twin"), write(tmp_path, "new", NEW)
+    api.amcad(new, store, threads=2)
+    with Store(twin, StoreSettings()) as opened:
+        amcad.update_search(lambda: nullcontext(opened), [str(new)], {}, Team(device="cpu"))
+    ours, theirs = (api.evaluate(new, path) for path in (store, twin))
+    for name, figures in ours.items():
+        assert theirs[name] == pytest.approx(figures, abs=0.01)
+
+
+def test_the_stored_rows_are_the_trained_ones_however_small_the_cache(trained, tmp_path, monkeypatch):
+    monkeypatch.setattr(stored, "CHUNK_ROWS", 500)
+    monkeypatch.setattr(stored, "CACHE_SHARE", 1e-4)
+    monkeypatch.setattr(Store, "needs_commit", True)
+    monkeypatch.setattr(amcad, "CHECKPOINT_SECONDS", 0.1)
+    api.amcad(trained / "old.parquet", tmp_path / "store", catalog=trained / "all.parquet", settings=SMALL)
+    rows, index = features(tmp_path / "store"), Generations(tmp_path / "store", "search").current()
+    np.testing.assert_array_equal(
+        [rows[name] for name in index.texts("features").to_pylist()], index["vectors"]
+    )
+    np.testing.assert_equal(rows, features(trained / "store"))
+    assert not (tmp_path / "store" / following.WORK).exists()
 
 
 def test_a_new_query_is_understood_through_words_that_no_title_holds(store):
@@ -273,6 +300,7 @@ def test_a_bare_log_in_chinese_is_enough(tmp_path):
     ("events", "options", "cause"),
     [
         (OLD.drop("query"), {}, "no positive event has a query"),
+        (OLD, {"device": "cuda:99"}, "cannot use the device cuda:99"),
         (OLD, {"since": "soon"}, "no time"),
         (OLD, {"since": "2030-01-01"}, "no positive event"),
         (OLD, {"catalog": CATALOG.with_columns(kind=pl.lit("banner"))}, "give item or ad"),
@@ -289,7 +317,7 @@ def test_bad_input_names_its_cause_and_leaves_no_store(tmp_path, events, options
 def test_a_stored_model_keeps_its_shape(store, trained):
     with Store(store, StoreSettings()) as opened, pytest.raises(api.InputError, match="dim = 32, not 64"):
         amcad.update_search(
-            lambda: nullcontext(opened), [str(trained / "old.parquet")], {"amcad": {"dim": 64}}
+            lambda: nullcontext(opened), [str(trained / "old.parquet")], {"amcad": {"dim": 64}}, Team()
         )
 
 

@@ -15,6 +15,7 @@ from gyrec.indexer.generations import Generations
 from gyrec.pipeline.search.update import update_search
 from gyrec.pipeline.totals import settings_for
 from gyrec.trainer.amcad import training
+from gyrec.trainer.amcad.team import Team
 
 TINY = {"amcad": {"dim": 8, "batch_size": 32, "max_rounds": 1}}
 HEADER = "user_id,item_id,timestamp,query\n"
@@ -59,7 +60,7 @@ def found(store, **options):
 
 def beside_a_stream(source, store):
     with Store(store, StoreSettings()) as opened:
-        return update_search(lambda: nullcontext(opened), [str(source)], TINY, stop=threading.Event())
+        return update_search(lambda: nullcontext(opened), [str(source)], TINY, Team(), stop=threading.Event())
 
 
 def command(store, *arguments):

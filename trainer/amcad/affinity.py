@@ -21,36 +21,51 @@ def _group_mates(groups: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, n
 
 
 @numba.njit(cache=True, nogil=True)
-def _jaccard(starts: np.ndarray, terms: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+def _jaccard(
+    starts: np.ndarray, terms: np.ndarray, count: int, left: np.ndarray, right: np.ndarray
+) -> np.ndarray:
     overlap = np.empty(len(left), np.float32)
-    holder = np.full(terms.max() + 1, -1)
+    holder = np.full(count, -1)
     for pair, (a, b) in enumerate(zip(left, right)):  # noqa: B905
-        holder[terms[starts[a] : starts[a + 1]]] = pair
+        if pair == 0 or a != left[pair - 1]:
+            for term in terms[starts[a] : starts[a + 1]]:
+                holder[term] = a
         shared = 0
         for term in terms[starts[b] : starts[b + 1]]:
-            shared += holder[term] == pair
+            shared += holder[term] == a
         overlap[pair] = shared / (starts[a + 1] - starts[a] + starts[b + 1] - starts[b] - shared)
     return overlap
 
 
+@numba.njit(cache=True, nogil=True)
+def _least(starts: np.ndarray, terms: np.ndarray, rows: np.ndarray, hashes: np.ndarray) -> np.ndarray:
+    least = np.full((hashes.shape[1], len(rows)), 2**31)
+    for at, row in enumerate(rows):
+        for term in terms[starts[row] : starts[row + 1]]:
+            for h in range(len(least)):
+                least[h, at] = min(least[h, at], hashes[term, h])
+    return least
+
+
 def semantic_edges(terms: sp.csr_array, threshold: float, rng: np.random.Generator) -> Edges:
     """Rows whose sets of terms overlap by `threshold`: MinHash proposes, and each proposal is checked."""
-    rows = np.flatnonzero(np.diff(terms.indptr))
-    if not len(rows):
-        return rows, rows, np.zeros(0, np.float32)
-    proposed = []
+
+    def measured(pairs: np.ndarray) -> Edges:
+        left, right = pairs >> 32, pairs & 0xFFFFFFFF
+        return left, right, _jaccard(terms.indptr, terms.indices, terms.shape[1], left, right)
+
+    rows, close = np.flatnonzero(np.diff(terms.indptr)), np.zeros(0, np.int64)
     for _ in range(_BANDS):
-        hashes = rng.integers(2**31, size=(_HASHES + 1, terms.shape[1]))
-        first, second, tie = (np.minimum.reduceat(h[terms.indices], terms.indptr[rows]) for h in hashes)
+        hashes = rng.integers(2**31, size=(_HASHES + 1, terms.shape[1])).T.copy()
+        first, second, tie = _least(terms.indptr, terms.indices, rows, hashes)
         band = first << 31 | second
         order = np.lexsort((tie, band))  # a third hash brings the closest of a crowded bucket together
         a, b = _group_mates(band[order], rows[order])
-        proposed.append(np.minimum(a, b) << 32 | np.maximum(a, b))
-    pairs = pl.Series(np.concatenate(proposed)).unique().sort().to_numpy()
-    left, right = pairs >> 32, pairs & 0xFFFFFFFF
-    overlap = _jaccard(terms.indptr, terms.indices, left, right)
-    close = overlap >= threshold
-    return left[close], right[close], overlap[close]
+        proposed = np.sort(np.minimum(a, b) << 32 | np.maximum(a, b))
+        close = np.concatenate([close, proposed[measured(proposed)[2] >= threshold]])
+        close.sort(kind="stable")  # merges two runs
+        close = close[np.diff(close, prepend=-1) > 0]
+    return measured(close)
 
 
 def co_bid_edges(bids: pl.DataFrame, rng: np.random.Generator) -> Edges:

@@ -12,8 +12,8 @@ EXTRA_COLUMNS = ("query", "session_id", "ad_id")
 # `people` is the most users who typed the query within one update: a sum would count one user many times.
 EDGE_SCHEMA = pl.Schema(
     {
-        "source": pl.String,
-        "target": pl.String,
+        "source": pl.Categorical,
+        "target": pl.Categorical,
         "weight": pl.Float32,
         "fresh": pl.Float32,
         "seen": pl.Int64,
@@ -44,6 +44,7 @@ def clicks_of(events: pl.DataFrame, ads: pl.Series) -> pl.DataFrame:
         )
         .explode("node")
         .drop_nulls("node")
+        .cast({"query": pl.Categorical, "node": pl.Categorical})  # a quarter of the memory of texts
         .collect()
     )
 
@@ -53,14 +54,15 @@ def edges_of(clicks: pl.DataFrame, session_minutes: float) -> pl.DataFrame:
     node, before, time = pl.col("node"), pl.col("node").shift(), pl.col("timestamp")
     in_time = ~pl.col("timed") | (time.diff() <= session_minutes * 60_000)
     successive = (pl.col("visit") == pl.col("visit").shift()) & in_time & (node != before)
+    rising = before < node  # by text: min_horizontal goes by codes, which differ from run to run
     ordered = clicks.lazy().sort("visit", "timestamp", maintain_order=True)
     edges = [
         clicks.lazy().select(
             source="query", target=node, seen=time, people=pl.col("person").n_unique().over("query")
         ),
         ordered.select(
-            source=pl.when(successive).then(pl.min_horizontal(node, before)),
-            target=pl.max_horizontal(node, before),
+            source=pl.when(successive).then(pl.when(rising).then(before).otherwise(node)),
+            target=pl.when(rising).then(node).otherwise(before),
             seen=time,
             people=pl.lit(0, pl.UInt32),
         ),

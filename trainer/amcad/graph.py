@@ -75,7 +75,8 @@ def _nodes(edges: pl.DataFrame, catalog: pl.DataFrame, now: int) -> pl.DataFrame
         category=text.normalize(pl.col("category")).replace("", None),
         node=pl.when(pl.col("kind") == "ad").then(pl.lit("a:")).otherwise(pl.lit("i:")) + pl.col("item_id"),
     )
-    uses = [edges.select("seen", "people", node=end) for end in ("source", "target")]
+    ends = (edges.group_by(node=end).agg(pl.col("seen", "people").max()) for end in ("source", "target"))
+    uses = [end.select("seen", "people", node.cast(pl.String)) for end in ends]
     uses.append(listed.select(seen=pl.lit(now, pl.Int64), people=pl.lit(0, pl.UInt32), node=node))
     names = pl.concat(uses).group_by("node").agg(pl.col("seen", "people").max())
     return (

@@ -1,101 +1,81 @@
-"""The trainable model: its weights, loss and optimizer."""
+"""The trainable model: its loss and optimizer."""
 
-from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ...config.amcad import AmcadSettings
 from ...geometry.encoder import network
-from ...geometry.encoder.network import RELATIONS, Encoding
-from . import sparse
+from ...geometry.encoder.network import Encoding, Hop
+from . import sparse, sparse_torch
+from .parameters import Parameters
 from .sampler import Batch, Block
-from .walks import TYPES
-
-_FIXED_CURVATURE = {"U": 0, "H": -1, "E": 0, "S": 1}
-FEATURE_SCALE = 0.1
-
-
-@dataclass
-class Parameters:
-    """All that is learned. Each `energy` is Adagrad's sum of squared gradients."""
-
-    weights: dict[str, np.ndarray]
-    energy: dict[str, np.ndarray]
-    vectors: np.ndarray
-    """A row for each of the graph's features."""
-    vector_energy: np.ndarray
-
-    def are_finite(self) -> bool:
-        arrays = (*self.weights.values(), *self.energy.values(), self.vectors, self.vector_energy)
-        return all(np.isfinite(array).all() for array in arrays)
-
-
-def initial_parameters(features: int, settings: AmcadSettings) -> Parameters:
-    rng, weights = np.random.default_rng(settings.seed), _initial_weights(settings)
-    vectors = rng.standard_normal((features, settings.dim), np.float32)
-    vectors *= FEATURE_SCALE / settings.dim**0.5
-    energy = {name: np.zeros_like(value) for name, value in weights.items()}
-    return Parameters(weights, energy, vectors, np.zeros(features, np.float32))
-
-
-def _initial_weights(settings: AmcadSettings) -> dict[str, np.ndarray]:
-    """Near the identity and alike for all types, so that texts which share terms start out close."""
-    spaces, rng = len(settings.spaces), np.random.default_rng([settings.seed, 1])
-    width = settings.dim // spaces
-    each, eye = (TYPES, spaces), np.eye(width)
-    weights = {
-        "context": np.tile(np.vstack([0.25 * eye, eye]), (settings.layers, *each, 1, 1)),
-        "bias": rng.normal(0, FEATURE_SCALE / settings.dim**0.5, (settings.layers, *each, 1, width)),
-        "projection": np.tile(eye, (*each, 1, 1)),
-        "attention": np.zeros((*each, width, spaces)),
-    }
-    if settings.fusion:
-        weights["fusion"] = np.tile(np.stack([0 * eye, eye])[:, None], (TYPES, 1, spaces, 1, 1))
-    if set(settings.spaces) != {"E"}:
-        k = np.array([[_FIXED_CURVATURE[letter]] for letter in settings.spaces])
-        weights["node_curvature"] = np.tile(k[..., None], (settings.layers, TYPES, 1, 1, 1))
-        weights["edge_curvature"] = np.tile(k, len(RELATIONS) if settings.edge_spaces else 1)
-    return {name: value.astype(np.float32) for name, value in weights.items()}
+from .team import Gradient, Team
 
 
 class Model:
-    """Trains `parameters` in place."""
+    """On a CPU it trains `parameters` in place. Elsewhere, `fetch` brings them up to date."""
 
-    def __init__(self, parameters: Parameters, settings: AmcadSettings) -> None:
-        self.parameters, self.settings, self.steps = parameters, settings, 0
-        self.weights = {name: torch.from_numpy(w).requires_grad_() for name, w in parameters.weights.items()}
-        free = np.array([[letter == "U"] for letter in settings.spaces], np.float32) * settings.curvature_rate
-        self._rates: dict[str, Any] = dict.fromkeys(self.weights, np.float32(settings.learning_rate)) | {
-            "attention": np.float32(settings.learning_rate * settings.attention),
+    def __init__(self, parameters: Parameters, settings: AmcadSettings, team: Team) -> None:
+        self.settings, self.team, self.steps = settings, team, 0
+        self._parameters, self._kernels = parameters, sparse_torch if team.device else sparse
+        self._tensor = partial(torch.as_tensor, device=team.device)
+        self.weights = {name: self._tensor(w).requires_grad_() for name, w in parameters.weights.items()}
+        self._energy = {name: self._tensor(energy) for name, energy in parameters.energy.items()}
+        self._vectors, self._vector_energy = map(self._tensor, parameters[2:])
+        self.changed = np.zeros(len(parameters.vectors), bool)
+        """The features that steps have touched. Whoever stores them clears it."""
+        free = np.array([[letter == "U"] for letter in settings.spaces]) * settings.curvature_rate
+        rates = {
+            "attention": settings.learning_rate * settings.attention,
             "node_curvature": free[..., None],
             "edge_curvature": free,
         }
+        self._rates = {
+            name: self._tensor(rates.get(name, settings.learning_rate), dtype=torch.float32)
+            for name in self.weights
+        }
 
-    def tokens(self, block: Block) -> torch.Tensor:
+    def fetch(self) -> Parameters:
+        parameters = self._parameters
+        if self.team.device:
+            for name, weight in self.weights.items():
+                torch.from_numpy(parameters.weights[name]).copy_(weight.detach())
+                torch.from_numpy(parameters.energy[name]).copy_(self._energy[name])
+            torch.from_numpy(parameters.vectors).copy_(self._vectors)
+            torch.from_numpy(parameters.vector_energy).copy_(self._vector_energy)
+        return parameters
+
+    def tokens(self, block: Block) -> Tensor:
         parts = block.parts._replace(columns=block.features[block.parts.columns])
-        return torch.from_numpy(parts @ self.parameters.vectors)
+        return self._kernels.pool(parts, self._vectors)
 
+    @torch.no_grad()
     def encode(self, block: Block) -> Encoding:
-        return network.encode(self.parameters.weights, block.tokens @ self.tokens(block).numpy(), block.hops)
+        return Encoding(*(part.numpy(force=True) for part in self._encode(self.tokens(block), block)))
 
+    @torch.no_grad()
     def distances(self, batch: Batch) -> np.ndarray:
-        with torch.no_grad():
-            return self._distances(self.tokens(batch.block), batch)[0].numpy()
+        return self._distances(self.tokens(batch.block), batch)[0].numpy(force=True)
 
-    def _distances(self, tokens: torch.Tensor, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+    def _encode(self, tokens: Tensor, block: Block) -> Encoding:
+        hops = [Hop(partial(self._kernels.pool, bags), bounds) for bags, bounds in block.hops]
+        return network.encode(self.weights, self._kernels.pool(block.tokens, tokens), hops)
+
+    def _distances(self, tokens: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         """From each source to its others, and each sampled node's squared tangents."""
-        tangents, votes = network.encode(self.weights, batch.block.tokens @ tokens, batch.block.hops)
-        samples, relations = torch.from_numpy(batch.samples).long(), torch.from_numpy(batch.relations)
+        tangents, votes = self._encode(tokens, batch.block)
+        samples, relations = self._tensor(batch.samples).long(), self._tensor(batch.relations)
         square, votes = (
             x.index_select(-1, samples.ravel()).unflatten(-1, samples.shape)
             for x in ((tangents * tangents).sum(-1), votes)
         )
-        products = sparse.Products.apply(tangents, batch.samples)
+        products = self._kernels.products(tangents, batch.samples)
         return network.distances(self.weights, products, square, votes, relations), square
 
-    def loss(self, tokens: torch.Tensor, batch: Batch) -> torch.Tensor:
+    def loss(self, tokens: Tensor, batch: Batch) -> Tensor:
         settings = self.settings
         distances, square = self._distances(tokens, batch)
         log_odds = settings.temperature * (settings.radius - distances)
@@ -107,25 +87,42 @@ class Model:
         from_origin = 2 * (square + 1e-12).sqrt()  # of exp₀(v), whatever the curvature
         return fit + settings.regularization * from_origin.sum(0).mean()
 
-    def step(self, batch: Batch, pace: float = 1) -> float:
-        """Learn from a batch and return its loss. A step that is not finite changes nothing."""
-        settings, parameters, block = self.settings, self.parameters, batch.block
+    def gradient(self, batch: Batch) -> Gradient:
+        block, weights = batch.block, self.weights.values()
+        if not len(batch.samples):  # other workers may have found some
+            zeros = self._vectors.new_zeros
+            return Gradient(zeros(sum(map(torch.numel, weights)) + 1), block.features, self._vectors[:0])
         tokens = self.tokens(block).requires_grad_()
         loss = self.loss(tokens, batch)
-        gradients = [g.numpy() for g in torch.autograd.grad(loss, [*self.weights.values(), tokens])]
-        gradients[-1] = sparse.spread(block.parts, gradients[-1], len(block.features))
-        norm = float(sum(np.vdot(g, g) for g in gradients)) ** 0.5
-        if not np.isfinite(norm + loss.item()):
+        *dense, of_tokens = torch.autograd.grad(loss, [*weights, tokens])
+        return Gradient(
+            torch.cat([part.ravel() for part in (*dense, loss.detach())]),
+            block.features,
+            self._kernels.spread(block.parts, of_tokens, len(block.features)),
+        )
+
+    def step(self, batch: Batch, pace: float = 1) -> float:
+        """Learn from every worker's batch and return the loss. A step that is not finite changes nothing."""
+        dense, _, rows = gradient = self.team.average(self.gradient(batch))
+        square = sum(part.dot(part) for part in (dense[:-1], rows.ravel()))
+        norm, loss = float(square) ** 0.5, float(dense[-1])
+        if not np.isfinite(norm + loss):
             return np.nan
-        if norm > settings.clip:
-            gradients = [g * np.float32(settings.clip / norm) for g in gradients]
-        self.steps += 1
+        if norm > self.settings.clip:
+            dense *= self.settings.clip / norm
+            rows *= self.settings.clip / norm
+        self.descend(gradient, pace)
+        return loss
+
+    @torch.no_grad()
+    def descend(self, gradient: Gradient, pace: float) -> None:
+        settings, self.steps = self.settings, self.steps + 1
         warmth = pace * min(1.0, self.steps / settings.warmup_steps)
-        for name, gradient in zip(self.weights, gradients, strict=False):
-            parameters.energy[name] += gradient * gradient
-            parameters.weights[name] -= (
-                warmth * self._rates[name] * gradient / np.sqrt(parameters.energy[name] + 1e-16)
-            )
+        parts = gradient.dense[:-1].split([weight.numel() for weight in self.weights.values()])
+        for (name, weight), flat in zip(self.weights.items(), parts, strict=True):
+            part = flat.view_as(weight)
+            energy = self._energy[name].addcmul_(part, part)
+            weight.addcdiv_(self._rates[name] * part, (energy + 1e-16).sqrt_(), value=-warmth)
         rate = warmth * settings.feature_rate / settings.dim**0.5
-        sparse.adagrad(parameters.vectors, parameters.vector_energy, block.features, gradients[-1], rate)
-        return loss.item()
+        self._kernels.adagrad(self._vectors, self._vector_energy, gradient.rows, gradient.sparse, rate)
+        self.changed[gradient.rows] = True

@@ -1,62 +1,35 @@
-"""Compiled kernels for the sparse steps of training, and their place in torch's autograd."""
+"""The sparse steps of training on a CPU: compiled twins of `sparse_torch` that gather no vectors."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numba
 import numpy as np
 import torch
+from torch import Tensor
+
+from .bags import Bags
 
 compiled = numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
 
 
-class Bags(NamedTuple):
-    """The arrays of a CSR matrix."""
-
-    weights: np.ndarray
-    columns: np.ndarray
-    starts: np.ndarray
-
-    def __matmul__(self, vectors: Any) -> Any:
-        return _Pool.apply(vectors, self) if torch.is_tensor(vectors) else pool(self, vectors)
+def pool(bags: Bags, vectors: Tensor) -> Tensor:
+    return _Pool.apply(vectors, bags)
 
 
-@compiled
-def take(weights: np.ndarray, columns: np.ndarray, starts: np.ndarray, rows: np.ndarray) -> tuple:
-    ends = np.zeros(len(rows) + 1, np.int32)
-    for at, row in enumerate(rows):
-        ends[at + 1] = ends[at] + starts[row + 1] - starts[row]
-    kept_weights, kept_columns = np.empty(ends[-1], np.float32), np.empty(ends[-1], np.int32)
-    for at, row in enumerate(rows):
-        for offset in range(ends[at + 1] - ends[at]):
-            kept_weights[ends[at] + offset] = weights[starts[row] + offset]
-            kept_columns[ends[at] + offset] = columns[starts[row] + offset]
-    return kept_weights, kept_columns, ends
+def spread(bags: Bags, gradients: Tensor, count: int) -> Tensor:
+    return torch.from_numpy(_spread(bags, gradients.contiguous().numpy(), count))
+
+
+def products(vectors: Tensor, samples: np.ndarray) -> Tensor:
+    return _Products.apply(vectors, samples)
+
+
+def adagrad(vectors: Tensor, energy: Tensor, rows: np.ndarray, gradients: Tensor, rate: float) -> None:
+    _adagrad(vectors.numpy(), energy.numpy(), rows, gradients.numpy(), rate)
 
 
 @compiled
-def distinct(ids: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """The distinct ids, as first met. `places` is all -1 before and after."""
-    found, count = np.empty(len(ids), np.int32), 0
-    for value in ids:
-        if places[value] < 0:
-            places[value], found[count] = 0, value
-            count += 1
-    places[found[:count]] = -1
-    return found[:count]
-
-
-@compiled
-def renumber(ids: np.ndarray, found: np.ndarray, places: np.ndarray) -> None:
-    """Replace each id by its place in `found`."""
-    for place, value in enumerate(found):
-        places[value] = place
-    for at, value in enumerate(ids):
-        ids[at] = places[value]
-    places[found] = -1
-
-
-@compiled
-def pool(bags: Bags, vectors: np.ndarray) -> np.ndarray:
+def _pool(bags: Bags, vectors: np.ndarray) -> np.ndarray:
     weights, columns, starts = bags
     sums = np.zeros((len(starts) - 1, vectors.shape[1]), np.float32)
     for row in range(len(sums)):
@@ -68,8 +41,7 @@ def pool(bags: Bags, vectors: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def spread(bags: Bags, gradients: np.ndarray, count: int) -> np.ndarray:
-    """The transpose of `pool`."""
+def _spread(bags: Bags, gradients: np.ndarray, count: int) -> np.ndarray:
     weights, columns, starts = bags
     sums = np.zeros((count, gradients.shape[1]), np.float32)
     for row in range(len(gradients)):
@@ -81,10 +53,9 @@ def spread(bags: Bags, gradients: np.ndarray, count: int) -> np.ndarray:
 
 
 @compiled
-def adagrad(
+def _adagrad(
     vectors: np.ndarray, energy: np.ndarray, rows: np.ndarray, gradients: np.ndarray, rate: float
 ) -> None:
-    """Row-wise Adagrad: one accumulator for each feature."""
     for at, row in enumerate(rows):
         square = np.float32(0)
         for i in range(gradients.shape[1]):
@@ -122,24 +93,22 @@ def _products_backward(vectors: np.ndarray, samples: np.ndarray, gradients: np.n
 
 class _Pool(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, vectors: torch.Tensor, bags: Bags) -> torch.Tensor:
+    def forward(ctx: Any, vectors: Tensor, bags: Bags) -> Tensor:
         ctx.bags, ctx.count = bags, len(vectors)
-        return torch.from_numpy(pool(bags, vectors.contiguous().numpy()))
+        return torch.from_numpy(_pool(bags, vectors.contiguous().numpy()))
 
     @staticmethod
-    def backward(ctx: Any, gradients: torch.Tensor) -> tuple:
-        return torch.from_numpy(spread(ctx.bags, gradients.contiguous().numpy(), ctx.count)), None
+    def backward(ctx: Any, gradients: Tensor) -> tuple:
+        return spread(ctx.bags, gradients, ctx.count), None
 
 
-class Products(torch.autograd.Function):
-    """Inner products of each sample's first node with its others, without gathering their vectors."""
-
+class _Products(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, vectors: torch.Tensor, samples: np.ndarray) -> torch.Tensor:
+    def forward(ctx: Any, vectors: Tensor, samples: np.ndarray) -> Tensor:
         ctx.inputs = vectors.contiguous().numpy(), samples
         return torch.from_numpy(_products(*ctx.inputs))
 
     @staticmethod
-    def backward(ctx: Any, gradients: torch.Tensor) -> tuple:
+    def backward(ctx: Any, gradients: Tensor) -> tuple:
         vectors, samples = ctx.inputs
         return torch.from_numpy(_products_backward(vectors, samples, gradients.contiguous().numpy())), None

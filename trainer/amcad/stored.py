@@ -1,7 +1,8 @@
 """The search model in a store: feature rows in a table, and the rest in sections, under one commit."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 
 import numpy as np
 import polars as pl
@@ -13,13 +14,15 @@ from ...embedstore.store import Store
 from ...embedstore.table import Table
 from .clicks import DAY
 from .graph import Graph
-from .model import Parameters, initial_parameters
+from .parameters import Parameters, initial_parameters
 from .state import KEY, SECTION, State
 
 POSITIONS = f"{SECTION}.positions"
 DEFAULT_LIMITS = Limits(idle="7d")  # counted from when a feature's last node left the graph
 CACHE_SHARE = 0.25
-FRAME_ROWS = 1_000_000
+FRAME_ROWS, CHUNK_ROWS = 1_000_000, 65_536
+Borrow = Callable[[], AbstractContextManager[Store]]
+"""Lends the store for a moment, so that another trainer can use it in between."""
 
 
 def load_state(store: Store) -> State:
@@ -35,11 +38,11 @@ def load_frame(store: Store, name: str) -> list[bytes]:
 
 
 def unpack(parts: list[bytes], schema: pl.Schema) -> pl.DataFrame:
-    return pl.concat([schema.to_frame(), *map(pl.read_ipc, parts)])
+    return pl.concat([schema.to_frame(), *(pl.read_ipc(part).cast(schema) for part in parts)])
 
 
 def pack(frame: pl.DataFrame) -> list[bytes]:
-    parts = frame.iter_slices(FRAME_ROWS)
+    parts = (part.cast({pl.Categorical: pl.String}) for part in frame.iter_slices(FRAME_ROWS))
     return [part.write_ipc(None, compression="zstd").getvalue() for part in parts]
 
 
@@ -58,30 +61,44 @@ class StoredModel:
     """Moves one graph's parameters between RAM and the store."""
 
     def __init__(self, graph: Graph, settings: AmcadSettings, state: State) -> None:
-        self.settings, self.state, self.now = settings, state, state.now
+        self.settings, self.state = settings, state
         seen = _latest(graph.features.parts, _latest(graph.features.tokens, graph.nodes["seen"].to_numpy()))
         self._order = np.argsort(seen, kind="stable")  # so that the store's LRU sees them as they were used
-        self._names = graph.features.names.gather(self._order)
+        self._keys = np.empty(len(seen), np.uint64)
 
-    def load(self, store: Store, elapsed: int) -> Parameters:
-        """Adagrad forgets over the `elapsed` event time as clicks do, or the model would stop moving."""
-        parameters = initial_parameters(len(self._order), self.settings)
+    def load(self, borrow: Borrow, names: pl.Series, elapsed: int) -> Parameters:
+        """Give each of the graph's features a row, a chunk at a time, so that the store keeps to its memory.
+
+        Adagrad forgets over the `elapsed` event time as clicks do, or the model would stop moving.
+        """
+        parameters = initial_parameters(len(names), self.settings)
         memory = np.float32(max(0.5 ** (elapsed / (self.settings.half_life_days * DAY)), 0.1))
-        table, rows, slots = self._admit(store)
-        held = table["vector"][slots].any(1)
-        parameters.vectors[rows[held]] = table["vector"][slots[held]]
-        parameters.vector_energy[rows] = memory * table["energy"][slots]
-        if stored := store.section(SECTION).get("weights"):
-            for name, (value, energy) in np.load(io.BytesIO(stored)).items():
-                parameters.weights[name], parameters.energy[name] = value, memory * energy
+        for chunk in _chunks(self._order):
+            with borrow() as store:
+                if store.needs_commit:
+                    store.commit()
+                table = self.table(store)
+                self._keys[chunk], slots, _ = table.admit(names.gather(chunk), self.state.now)
+                rows, slots = chunk[slots >= 0], slots[slots >= 0]
+                held = table["vector"][slots].any(1)
+                parameters.vectors[rows[held]] = table["vector"][slots[held]]
+                parameters.vector_energy[rows] = memory * table["energy"][slots]
+                _write(table, slots, parameters, rows)
+                store.end_step()
+        with borrow() as store:
+            if stored := store.section(SECTION).get("weights"):
+                for name, (value, energy) in np.load(io.BytesIO(stored)).items():
+                    parameters.weights[name], parameters.energy[name] = value, memory * energy
         return parameters
 
+    def write_rows(self, store: Store, parameters: Parameters, rows: np.ndarray) -> None:
+        """For the next `commit`, which the store must be lent for as well."""
+        table = self.table(store)
+        for chunk in _chunks(rows):
+            slots = table.find(self._keys[chunk])
+            _write(table, slots[slots >= 0], parameters, chunk[slots >= 0])
+
     def commit(self, store: Store, parameters: Parameters) -> None:
-        table, rows, slots = self._admit(store)
-        table["vector"][slots], table["energy"][slots] = (
-            parameters.vectors[rows],
-            parameters.vector_energy[rows],
-        )
         arrays = io.BytesIO()
         stacked = {name: np.stack([w, parameters.energy[name]]) for name, w in parameters.weights.items()}
         np.savez(arrays, allow_pickle=False, **stacked)
@@ -92,17 +109,20 @@ class StoredModel:
         fields = [("vector", "<f4", (self.settings.dim,)), ("energy", "<f4", ())]
         return store.table("features", fields, CACHE_SHARE, DEFAULT_LIMITS)
 
-    def _admit(self, store: Store) -> tuple[Table, np.ndarray, np.ndarray]:
-        """The table, the features that it has room for, and their slots."""
-        table = self.table(store)
-        slots = table.admit(self._names, self.now).slots
-        return table, self._order[slots >= 0], slots[slots >= 0]
-
 
 def commit_state(store: Store, state: State) -> None:
     store.section(SECTION).save(KEY, state)
     store.end_step()
     store.commit()
+
+
+def _chunks(rows: np.ndarray) -> list[np.ndarray]:
+    return [rows[start : start + CHUNK_ROWS] for start in range(0, len(rows), CHUNK_ROWS)]
+
+
+def _write(table: Table, slots: np.ndarray, parameters: Parameters, rows: np.ndarray) -> None:
+    table["vector"][slots], table["energy"][slots] = parameters.vectors[rows], parameters.vector_energy[rows]
+    table.mark_changed(slots)
 
 
 def _latest(members: sp.csr_array, times: np.ndarray) -> np.ndarray:

@@ -3,41 +3,35 @@
 import logging
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
-import scipy.sparse as sp
+import torch
 
 from ...errors import InputError
 from ...geometry.encoder.network import Encoding
-from .graph import Graph
+from . import shelf
+from .course import Course
 from .model import Model
 from .sampler import Batch, Sampler
 from .state import Progress
 
-HELD_OUT_SHARE, MOST_HELD_OUT, RIVALS = 0.1, 2000, 48
+RIVALS = 48
 PATIENCE, LEAST_GAIN = 2, 0.002
 LEAST_STEPS, LEAST_FIRST_STEPS = 10, 100
-FITNESS_EDGES, FITNESS_RIVALS, MOST_DROP = 2000, 6, 0.1
+FITNESS_RIVALS, MOST_DROP = 6, 0.1
 WIDE_FANOUT, ENCODING_CHUNK = 16, 32_768
 ADVICE = "lower the rates in [amcad]"
 DIVERGED = f"the search model diverged, and nothing of that was stored; {ADVICE}"
 _log = logging.getLogger(__name__)
 
 
-def hold_out(graph: Graph, rng: np.random.Generator) -> sp.csr_array:
-    """Some of the click edges that no earlier model has met."""
-    new = graph.clicks.multiply(graph.fresh > graph.clicks * np.float32(0.999)).tocoo()
-    picked = rng.permutation(new.nnz)[: min(int(new.nnz * HELD_OUT_SHARE), MOST_HELD_OUT)]
-    return sp.csr_array((new.data[picked], (new.row[picked], new.col[picked])), new.shape)
-
-
 class Fitness:
     """The AUC of a fixed sample of click edges against rivals, which an update must not ruin."""
 
-    def __init__(self, model: Model, sampler: Sampler, progress: Progress) -> None:
+    def __init__(self, model: Model, course: Course, progress: Progress) -> None:
         rng = np.random.default_rng(model.settings.seed)
-        edges = np.stack(sampler.graph.clicks.nonzero(), 1).astype(np.int32)
-        pairs = edges[rng.choice(len(edges), min(len(edges), FITNESS_EDGES), replace=False)]
+        sampler, pairs = Sampler(course.whole, model.settings), course.known
         self._model = model
         self._trial = sampler.gather(sampler.negatives(pairs, FITNESS_RIVALS, rng), 0, WIDE_FANOUT, rng)
         self._tolerance = MOST_DROP + len(pairs) ** -0.5  # a few edges say little
@@ -53,43 +47,46 @@ class Fitness:
         return float(np.nan_to_num(np.sign(distances[:, 1:] - distances[:, :1]), nan=-1).mean() + 1) / 2
 
 
-def train(model: Model, sampler: Sampler, progress: Progress) -> Iterator[None]:
-    """Yield after each step. A round draws about as many pairs as there are fresh edges.
+def train(model: Model, course: Course, progress: Progress) -> Iterator[None]:
+    """Yield after each step. In a round, the team draws about as many pairs as there are fresh edges.
 
     A last round, with falling rates, takes in the held-out clicks as well.
     """
-    graph, settings = sampler.graph, model.settings
-    steps = max(graph.fresh.nnz // settings.batch_size, LEAST_FIRST_STEPS if progress.first else LEAST_STEPS)
-    rng = np.random.default_rng(settings.seed)
-    held_out = hold_out(graph, rng)
-    if held_out.nnz:
-        partial = Sampler(graph, settings, held_out)
-        pairs = np.stack(held_out.nonzero(), 1).astype(np.int32)
-        trial = partial.gather(partial.negatives(pairs, RIVALS, rng), 0, WIDE_FANOUT, rng)
+    settings, team = model.settings, model.team
+    torch.set_num_threads(max(team.cores // team.neighbours - 1, 1))  # the sampler takes one
+    least = LEAST_FIRST_STEPS if progress.first else LEAST_STEPS
+    steps = max(int(course.fresh) // (settings.batch_size * team.size), least)
+    if len(course.held_out):
+        partial, rng = Sampler(course.partial, settings), np.random.default_rng(settings.seed)
+        trial = partial.gather(partial.negatives(course.held_out, RIVALS, rng), 0, WIDE_FANOUT, rng)
         progress.best = max(progress.best, _reciprocal_rank(model, trial))
         while progress.stale < PATIENCE and progress.rounds < settings.max_rounds - 1:
             yield from _round(model, partial, np.ones(steps), progress)
             score = _reciprocal_rank(model, trial)
             progress.stale = 0 if score > progress.best + LEAST_GAIN else progress.stale + 1
             progress.best = max(progress.best, score)
-            _log.info("search model: round %d, held-out reciprocal rank %.3f", progress.rounds, score)
-    yield from _round(model, sampler, np.linspace(1, 0, steps, endpoint=False), progress)
+            if not team.rank:
+                _log.info("search model: round %d, held-out reciprocal rank %.3f", progress.rounds, score)
+    yield from _round(
+        model, Sampler(course.whole, settings), np.linspace(1, 0, steps, endpoint=False), progress
+    )
     progress.done = True
 
 
 def _reciprocal_rank(model: Model, trial: Batch) -> float:
+    """As the leader measures it, so that no rounding can make one worker stop before the others."""
     distances = model.distances(trial)
-    return float(np.mean(1 / (1 + (distances[:, 1:] <= distances[:, :1]).sum(1))))
+    return model.team.agree(float(np.mean(1 / (1 + (distances[:, 1:] <= distances[:, :1]).sum(1)))))
 
 
 def _round(model: Model, sampler: Sampler, paces: np.ndarray, progress: Progress) -> Iterator[None]:
-    rng = np.random.default_rng([model.settings.seed, progress.rounds, len(sampler.links.neighbours)])
-    skipped = 0
+    seeds = [model.settings.seed, progress.rounds, len(sampler.tables.links.neighbours), model.team.rank]
+    rng, skipped = np.random.default_rng(seeds), 0
     with ThreadPoolExecutor(1, "gyrec-sampler") as ahead:
         coming = ahead.submit(sampler.batch, rng)
         for pace in paces.tolist():
             batch, coming = coming.result(), ahead.submit(sampler.batch, rng)
-            if len(batch.samples) and np.isnan(model.step(batch, pace)):
+            if np.isnan(model.step(batch, pace)):
                 skipped, progress.skipped_steps = skipped + 1, progress.skipped_steps + 1
                 if skipped > len(paces) / 2:
                     raise InputError(DIVERGED)
@@ -98,10 +95,12 @@ def _round(model: Model, sampler: Sampler, paces: np.ndarray, progress: Progress
     progress.rounds += 1
 
 
-def encode_all(model: Model, sampler: Sampler) -> Encoding:
-    rng = np.random.default_rng(model.settings.seed)
-    nodes = np.arange(len(sampler.graph.nodes), dtype=np.int32)
+def encode_all(model: Model, course: Course, path: Path) -> Encoding:
+    """Every node, in files under `path`."""
+    sampler, rng = Sampler(course.whole, model.settings), np.random.default_rng(model.settings.seed)
+    nodes = np.arange(len(course.whole.types), dtype=np.int32)
     chunks = np.array_split(nodes, len(nodes) // ENCODING_CHUNK + 1)
-    return Encoding.join(
-        [model.encode(sampler.block(chunk, nodes[:0], WIDE_FANOUT, rng)) for chunk in chunks]
-    )
+    blocks = (sampler.block(chunk, nodes[:0], WIDE_FANOUT, rng) for chunk in chunks)
+    path.mkdir()
+    parts = [shelf.put(path / str(number), model.encode(block)) for number, block in enumerate(blocks)]
+    return shelf.put(path / "all", Encoding.join(parts))

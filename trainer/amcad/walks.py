@@ -6,6 +6,7 @@ import numba
 import numpy as np
 
 from ...geometry.encoder.network import AD, ITEM, QUERY
+from .bags import compiled
 from .graph import CLICK, CO_BID, CO_CLICK, SEMANTIC
 
 # Table III: the type that a walk starts from, then each step's kind of edge and type of node.
@@ -24,8 +25,6 @@ KINDS, TYPES = 4, 3
 _EASY_TICKETS, _HARD_TICKETS = 256, 8
 _TRIES = 8
 
-compiled = numba.njit(cache=True, nogil=True)
-
 
 class Links(NamedTuple):
     """Row (node·TYPES + neighbour's type)·KINDS + kind lists neighbours, with running shares of weight."""
@@ -42,19 +41,6 @@ class Urns(NamedTuple):
     members: np.ndarray
     keep: np.ndarray
     aliases: np.ndarray
-
-
-@compiled
-def running_shares(starts: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    shares = np.empty(len(weights), np.float32)
-    for row in range(len(starts) - 1):
-        total = running = 0.0
-        for at in range(starts[row], starts[row + 1]):
-            total += weights[at]
-        for at in range(starts[row], starts[row + 1]):
-            running += weights[at]
-            shares[at] = running / total
-    return shares
 
 
 @compiled

@@ -1,4 +1,4 @@
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numpy as np
 import polars as pl
@@ -36,6 +36,13 @@ def test_clicks_join_queries_and_successive_clicks_of_a_visit():
         ("u", "3", 90 * MINUTE, True, " "),
     )
     assert pairs(found) == {("q:red shoes", "i:1"), ("q:red shoes", "i:2"), ("i:1", "i:2")}
+
+
+def test_a_co_click_is_one_edge_whichever_came_first():
+    names = [f"order-{number}" for number in np.random.default_rng(0).permutation(50)]
+    found = edges(*(("u", name, at, True, None) for at, name in enumerate(names + names[::-1])))
+    rows = found.select("source", "target").rows()
+    assert rows == sorted(tuple(sorted((f"i:{a}", f"i:{b}"))) for a, b in pairwise(names))
 
 
 def test_session_ids_outrank_pauses():

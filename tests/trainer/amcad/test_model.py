@@ -2,26 +2,29 @@ import copy
 
 import numpy as np
 import pytest
-import torch
 
 from benchmarks.amcad_geoopt import PlainModel
 from gyrec.config.amcad import AmcadSettings
 from gyrec.errors import InputError
 from gyrec.geometry.encoder import network
 from gyrec.trainer.amcad import sparse, training
-from gyrec.trainer.amcad.model import Model, initial_parameters
+from gyrec.trainer.amcad.model import Model
+from gyrec.trainer.amcad.parameters import initial_parameters
 from gyrec.trainer.amcad.sampler import Sampler
 from gyrec.trainer.amcad.state import Progress
+from gyrec.trainer.amcad.tables import lay_out
+from gyrec.trainer.amcad.team import Team
+from tests.devices import OneDevice
 
 
-def start(graph, **changes):
+def start(graph, device=None, **changes):
     settings = AmcadSettings(**{"dim": 24, "batch_size": 256} | changes)
-    model = Model(initial_parameters(len(graph.features.names), settings), settings)
-    return model, Sampler(graph, settings), np.random.default_rng(0)
+    model = Model(initial_parameters(len(graph.features.names), settings), settings, Team(device=device))
+    return model, Sampler(lay_out(graph, 0), settings), np.random.default_rng(0)
 
 
 def shake(model, rng):
-    for name, weight in model.parameters.weights.items():
+    for name, weight in model.fetch().weights.items():
         weight += rng.normal(0, 2 if "curvature" in name else 0.05, weight.shape)
 
 
@@ -29,14 +32,14 @@ def shake(model, rng):
 def test_loss_and_gradients_are_those_of_the_equations_on_geoopt(graph, layers):
     model, sampler, rng = start(graph, layers=layers)
     shake(model, rng)
-    batch, plain = sampler.batch(rng), PlainModel(model.parameters, model.settings)
+    batch, plain = sampler.batch(rng), PlainModel(model.fetch(), model.settings)
     tokens = model.tokens(batch.block).requires_grad_()
     ours, theirs = model.loss(tokens, batch), plain.loss(batch)
     (ours + theirs).backward()
     assert ours.item() == pytest.approx(theirs.item(), rel=1e-4)
     for name, weight in model.weights.items():
         assert (weight.grad - plain.weights[name].grad).norm() < 0.01 * weight.grad.norm(), name
-    features = sparse.spread(batch.block.parts, tokens.grad.numpy(), len(batch.block.features))
+    features = sparse.spread(batch.block.parts, tokens.grad, len(batch.block.features))
     np.testing.assert_allclose(features, plain.vectors.grad.to_dense()[batch.block.features], atol=1e-5)
 
 
@@ -48,7 +51,7 @@ def test_serving_measures_what_training_measures(graph, spaces):
     encoding, trained = model.encode(batch.block), model.distances(batch)
     for relation in range(6):
         points, rows = (
-            network.place(model.parameters.weights, encoding, relation),
+            network.place(model.fetch().weights, encoding, relation),
             batch.relations == relation,
         )
         served = points.take(batch.samples[rows, 0]).distance(points.take(batch.samples[rows, 1]))
@@ -63,7 +66,7 @@ def test_serving_measures_what_training_measures(graph, spaces):
 )
 def test_every_variant_brings_positives_nearer_and_moves_only_free_curvatures(graph, changes):
     model, sampler, rng = start(graph, **changes)
-    before, trial = copy.deepcopy(model.parameters.weights), sampler.batch(rng)
+    before, trial = copy.deepcopy(model.fetch().weights), sampler.batch(rng)
 
     def wins():
         distances = model.distances(trial)
@@ -73,7 +76,7 @@ def test_every_variant_brings_positives_nearer_and_moves_only_free_curvatures(gr
     for _ in range(40):
         model.step(sampler.batch(rng))
     assert wins() > at_first + 0.05
-    moved = {name: weight != before[name] for name, weight in model.parameters.weights.items()}
+    moved = {name: weight != before[name] for name, weight in model.fetch().weights.items()}
     assert moved["attention"].any() == (model.settings.attention and len(model.settings.spaces) > 1)
     if "edge_curvature" in moved:
         free = np.array([[letter == "U"] for letter in model.settings.spaces])
@@ -81,22 +84,57 @@ def test_every_variant_brings_positives_nearer_and_moves_only_free_curvatures(gr
         assert (moved["node_curvature"] == free[..., None]).all()
 
 
+@pytest.mark.parametrize("changes", [{}, {"layers": 2, "spaces": "EE", "clip": 0.01}], ids=str)
+def test_the_code_for_a_gpu_takes_the_same_steps_as_the_compiled_kernels(graph, changes):
+    (compiled, sampler, rng), (plain, *_) = (start(graph, device, **changes) for device in (None, "cpu"))
+    for model in (compiled, plain):
+        shake(model, np.random.default_rng(1))
+    before = compiled.fetch().vectors.copy()
+    for batch in (sampler.batch(rng) for _ in range(3)):
+        assert plain.step(batch) == pytest.approx(compiled.step(batch), rel=1e-4)
+    ours, theirs = compiled.fetch(), plain.fetch()
+    assert np.linalg.norm(ours.vectors - theirs.vectors) < 0.01 * np.linalg.norm(ours.vectors - before)
+    np.testing.assert_allclose(ours.vector_energy, theirs.vector_energy, rtol=0.01, atol=1e-10)
+    np.testing.assert_allclose(
+        plain.encode(batch.block).tangents, compiled.encode(batch.block).tangents, atol=1e-3
+    )
+    assert not (ours.vectors != before)[~compiled.changed].any()
+
+
+@pytest.mark.parametrize("changes", [{}, {"layers": 2, "spaces": "EE", "loss": "softmax"}], ids=str)
+def test_a_step_leaves_no_tensor_behind_on_the_cpu(graph, changes):
+    model, sampler, rng = start(graph, "meta", **changes)
+    batch = sampler.batch(rng)
+    with OneDevice() as watch:
+        model.descend(gradient := model.gradient(batch), 1)
+    assert gradient.dense.is_meta and gradient.sparse.is_meta
+    assert watch.operations > 100
+
+
+def test_a_worker_whose_walks_found_nothing_adds_nothing(graph):
+    model, sampler, rng = start(graph)
+    before, full = copy.deepcopy(model.fetch()), model.gradient(sampler.batch(rng))
+    empty = sampler.gather(np.zeros((0, 20), np.int32), 0.4, 2, rng)
+    assert model.gradient(empty).dense.shape == full.dense.shape
+    assert model.step(empty) == 0
+    np.testing.assert_equal(model.fetch(), before)
+
+
 def test_a_step_that_is_not_finite_changes_nothing(graph):
     model, sampler, rng = start(graph)
-    batch, before = sampler.batch(rng), copy.deepcopy(model.parameters)
+    batch, before = sampler.batch(rng), copy.deepcopy(model.fetch())
     batch.block.tokens.weights[5] = np.inf
     assert np.isnan(model.step(batch))
-    np.testing.assert_equal(vars(model.parameters), vars(before))
+    np.testing.assert_equal(model.fetch(), before)
 
 
-def test_training_stops_by_itself_and_repeats_exactly(graph, monkeypatch):
+def test_training_stops_by_itself_and_repeats_exactly(graph, course, monkeypatch):
     monkeypatch.setattr(training, "LEAST_FIRST_STEPS", 10)
-    torch.set_num_threads(1)
     results = []
     for _ in range(2):
-        (model, sampler, _), progress = start(graph), Progress()
-        list(training.train(model, sampler, progress))
-        results.append(vars(model.parameters))
+        model, progress = start(graph)[0], Progress()
+        list(training.train(model, course, progress))
+        results.append(model.fetch())
     assert progress.stale == training.PATIENCE < progress.rounds < model.settings.max_rounds
     np.testing.assert_equal(*results)
 

@@ -1,10 +1,12 @@
 import numpy as np
+import torch
 
 from gyrec.config.amcad import AmcadSettings
-from gyrec.trainer.amcad import walks
-from gyrec.trainer.amcad.graph import CO_BID, CO_CLICK
+from gyrec.trainer.amcad import sparse, walks
+from gyrec.trainer.amcad.course import hold_out
+from gyrec.trainer.amcad.graph import CLICK, CO_BID, CO_CLICK, SEMANTIC
 from gyrec.trainer.amcad.sampler import Sampler
-from gyrec.trainer.amcad.training import hold_out
+from gyrec.trainer.amcad.tables import lay_out
 
 
 def test_alias_draws_follow_the_weights():
@@ -16,7 +18,7 @@ def test_alias_draws_follow_the_weights():
 
 
 def test_positives_follow_all_six_meta_paths_within_a_category(graph):
-    pairs = Sampler(graph, AmcadSettings()).pairs(np.random.default_rng(0))
+    pairs = Sampler(lay_out(graph, 0), AmcadSettings()).pairs(np.random.default_rng(0))
     types, (ours, theirs) = graph.nodes["type"].to_numpy()[pairs], graph.categories[pairs].T
     assert len(pairs) == 1024
     assert set(map(tuple, types)) == {(source, target) for source in (0, 1) for target in (0, 1, 2)}
@@ -29,7 +31,7 @@ def test_positives_follow_all_six_meta_paths_within_a_category(graph):
 
 
 def test_a_third_of_the_negatives_are_hard(graph):
-    sampler, rng = Sampler(graph, AmcadSettings()), np.random.default_rng(0)
+    sampler, rng = Sampler(lay_out(graph, 0), AmcadSettings()), np.random.default_rng(0)
     samples = sampler.negatives(sampler.pairs(rng), 6, rng)
     samples = samples[graph.categories[samples[:, 1]] >= 0]
     types, categories = graph.nodes["type"].to_numpy()[samples], graph.categories[samples]
@@ -43,9 +45,11 @@ def test_a_third_of_the_negatives_are_hard(graph):
 
 def test_a_cold_node_has_neither_id_nor_neighbours(graph):
     nodes = np.array([0, 1], np.int32)
-    block = Sampler(graph, AmcadSettings()).block(nodes, nodes[:1], 2, np.random.default_rng(0))
-    identity = np.eye(len(block.features), dtype=np.float32)
-    around_cold, cold, around_warm, warm = block.hops[0].gather @ (block.tokens @ (block.parts @ identity))
+    block = Sampler(lay_out(graph, 0), AmcadSettings()).block(nodes, nodes[:1], 2, np.random.default_rng(0))
+    pooled = torch.eye(len(block.features))
+    for bags in (block.parts, block.tokens, block.hops[0][0]):
+        pooled = sparse.pool(bags, pooled)
+    around_cold, cold, around_warm, warm = pooled.numpy()
     ids = [block.features.tolist().index(node) for node in nodes]
     assert (around_cold.any(), cold[ids[0]] > 0, cold.any()) == (False, False, True)
     assert (around_warm.any(), warm[ids[1]] > 0) == (True, True)
@@ -53,8 +57,25 @@ def test_a_cold_node_has_neither_id_nor_neighbours(graph):
 
 def test_held_out_clicks_leave_the_graph(graph):
     held_out = hold_out(graph, np.random.default_rng(0))
-    links = Sampler(graph, AmcadSettings(), held_out).links
+    links = lay_out(graph, 0, held_out).links
     rows = walks.TYPES * walks.KINDS
     assert held_out.nnz == graph.clicks.nnz // 10
     for query, product in zip(*held_out.nonzero(), strict=True):
         assert product not in links.neighbours[links.starts[query * rows] : links.starts[(query + 1) * rows]]
+
+
+def test_links_hold_both_directions_of_each_edge_by_its_share_of_the_weight(graph, course):
+    links, types = course.whole.links, course.whole.types
+    rows = np.repeat(np.arange(len(links.starts) - 1), np.diff(links.starts))
+    nodes, to_type, kinds = np.unravel_index(rows, (len(types), walks.TYPES, walks.KINDS))
+    shares = np.where(np.diff(rows, prepend=-1), links.shares, np.diff(links.shares, prepend=0))
+    assert (types[links.neighbours] == to_type).all()
+    for kind, edges in (
+        (CLICK, graph.clicks),
+        (SEMANTIC, graph.others[SEMANTIC]),
+        (CO_BID, graph.others[CO_BID]),
+    ):
+        wanted, found, own = (edges + edges.T).toarray(), np.zeros(edges.shape), kinds == kind
+        wanted /= (wanted @ (types[:, None] == types)).clip(1e-30)
+        np.add.at(found, (nodes[own], links.neighbours[own]), shares[own])
+        np.testing.assert_allclose(found, wanted, atol=1e-5)

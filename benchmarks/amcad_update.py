@@ -1,0 +1,47 @@
+"""A day's update of the search model
+
+Learning a log's last day but one into a trained store, against learning all those days anew: from reading to
+publishing in a warm process on one thread, with one seed, scored as served on the last day. The generated log
+has 100,000 sessions over 30 days. Under `gyrec run`, the stream waits while the update has the store.
+"""
+
+import tempfile
+from pathlib import Path
+
+import polars as pl
+
+from benchmarks.amcad_logs import LOGS, load, score, train
+from benchmarks.measuring import table
+from gyrec.trainer.amcad.clicks import DAY
+
+
+def measure(name):
+    events, catalog = load(name, sessions=100_000, days=30)
+    day = (pl.col("timestamp").max() - pl.col("timestamp")) // DAY
+    with tempfile.TemporaryDirectory() as folder:
+        train(Path(folder, "update"), events.filter(day > 1), catalog)
+        update, retrain = (
+            train(store, events.filter(days), catalog) | score(store, events.filter(day == 0), catalog, True)
+            for store, days in ((Path(folder, "update"), day == 1), (Path(folder, "retrain"), day >= 1))
+        )
+    hits = [f"{relation} served hit_rate@5" for relation in ("q2i", "q2a")]
+    return (
+        name,
+        *(f"{run['seconds']:.1f} s" for run in (update, retrain)),
+        f"{update['seconds'] / retrain['seconds']:.2f}",
+        *(f"{update[figure] / retrain[figure]:.1%}" if figure in update else "" for figure in hits),
+        f"{update['loan']:.2f} s",
+    )
+
+
+if __name__ == "__main__":
+    header = [
+        "log",
+        "update",
+        "retrain",
+        "ratio",
+        "hit rate@5 kept, items",
+        "ads",
+        "longest wait of a stream",
+    ]
+    table(header, *map(measure, LOGS))

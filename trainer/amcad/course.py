@@ -1,0 +1,47 @@
+"""All of the graph that training needs, in files that every worker maps."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from . import shelf
+from .graph import Graph
+from .tables import Tables, lay_out
+
+HELD_OUT_SHARE, MOST_HELD_OUT, MOST_KNOWN = 0.1, 2000, 2000
+
+
+class Course(NamedTuple):
+    whole: Tables
+    partial: Tables
+    """Without the held-out clicks."""
+    held_out: np.ndarray
+    """Rows of query and product that no earlier model has met."""
+    known: np.ndarray
+    """A sample of all such rows."""
+    fresh: np.ndarray
+    """The number of edges that no model has learned yet."""
+
+
+def write_course(path: Path, graph: Graph, seed: int) -> Course:
+    """Each part leaves RAM before the next is made."""
+    rng, clicks = np.random.default_rng(seed), graph.clicks
+    held_out = hold_out(graph, rng)
+    picked = rng.choice(clicks.nnz, min(clicks.nnz, MOST_KNOWN), replace=False)
+    known = np.searchsorted(clicks.indptr, picked, "right") - 1, clicks.indices[picked]
+    path.mkdir()
+    return Course(
+        shelf.put(path / "whole", lay_out(graph, seed)),
+        shelf.put(path / "partial", lay_out(graph, seed, held_out)),
+        shelf.put(path / "held_out", np.stack(held_out.nonzero(), 1).astype(np.int32)),
+        shelf.put(path / "known", np.stack(known, 1).astype(np.int32)),
+        shelf.put(path / "fresh", np.array(graph.fresh.nnz)),
+    )
+
+
+def hold_out(graph: Graph, rng: np.random.Generator) -> sp.csr_array:
+    new = graph.clicks.multiply(graph.fresh > graph.clicks * np.float32(0.999)).tocoo()
+    picked = rng.permutation(new.nnz)[: min(int(new.nnz * HELD_OUT_SHARE), MOST_HELD_OUT)]
+    return sp.csr_array((new.data[picked], (new.row[picked], new.col[picked])), new.shape)

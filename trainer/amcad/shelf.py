@@ -1,0 +1,32 @@
+"""Arrays in files, which the workers of an update map and so share, and which can leave RAM at any time."""
+
+from pathlib import Path
+from typing import Any, TypeVar, get_type_hints
+
+import numpy as np
+
+T = TypeVar("T")
+
+
+def put(path: Path, value: T) -> T:
+    """Write an array, or a dictionary or named tuple of such. Returns it, mapped."""
+    if isinstance(value, np.ndarray):
+        with path.open("wb") as file:
+            np.save(file, value, allow_pickle=False)
+    else:
+        path.mkdir()
+        for name, part in (value if isinstance(value, dict) else value._asdict()).items():  # type: ignore[attr-defined]
+            put(path / name, part)
+    return get(path, type(value))
+
+
+def get(path: Path, kind: type[T]) -> T:
+    """A change to an array stays in the process that makes it."""
+    value: Any
+    if path.is_file():
+        value = np.asarray(np.load(path, mmap_mode="c"))
+    elif hasattr(kind, "_fields"):
+        value = kind(**{name: get(path / name, part) for name, part in get_type_hints(kind).items()})
+    else:
+        value = {part.name: get(part, np.ndarray) for part in sorted(path.iterdir())}
+    return value
