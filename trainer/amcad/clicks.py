@@ -12,12 +12,12 @@ EXTRA_COLUMNS = ("query", "session_id", "ad_id")
 # `people` is the most users who typed the query within one update: a sum would count one user many times.
 EDGE_SCHEMA = pl.Schema(
     {
-        "source": pl.Categorical,
-        "target": pl.Categorical,
-        "weight": pl.Float32,
-        "fresh": pl.Float32,
-        "seen": pl.Int64,
-        "people": pl.UInt32,
+        "source": pl.Categorical(),
+        "target": pl.Categorical(),
+        "weight": pl.Float32(),
+        "fresh": pl.Float32(),
+        "seen": pl.Int64(),
+        "people": pl.UInt32(),
     }
 )
 
