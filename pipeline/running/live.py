@@ -10,6 +10,7 @@ from ...serving.http.access import Access, url_of
 from ..interrupts import uninterrupted
 from ..operating.duty import Duty
 from .crew import Crew
+from .pauses import short_pauses
 from .server import Server
 
 
@@ -28,6 +29,7 @@ class Live:
         self._crew = crew = Crew()
         self.stop, access = crew.stop, Access(resolve(layer).http)
         with ExitStack() as opened:
+            opened.enter_context(short_pauses())
             listener = opened.enter_context(access.listen())
             self.url = url_of(listener)
             # The stack unwinds backwards: the duty outlasts the server, so every post gets its answer.

@@ -3,7 +3,6 @@
 import logging
 import os
 import socket
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -26,8 +25,6 @@ from ..status import read_status
 from .crew import Crew
 
 REFRESH_SECONDS, DRAIN_SECONDS = 0.05, 10
-SWITCH_SECONDS = 0.0005
-"""A request gives up the GIL dozens of times, and each time may wait this long for a busy thread."""
 KEEP_ALIVE_SECONDS = 75
 """Longer than proxies and clients keep an idle connection, so that it is never closed under a request."""
 SHARED_METRICS = "PROMETHEUS_MULTIPROC_DIR"
@@ -43,8 +40,6 @@ class Server:
         self.lag: int | None = None
         self._complaint = ""
         with ExitStack() as opened:
-            opened.callback(sys.setswitchinterval, sys.getswitchinterval())
-            sys.setswitchinterval(SWITCH_SECONDS)
             self.service = Service(store)
             opened.callback(self.service.close)
             self.metrics = Metrics(self.status)

@@ -19,6 +19,7 @@ from ...errors import GyrecError
 from ...serving.http.access import Access, url_of
 from ..interrupts import uninterrupted
 from .crew import Crew
+from .pauses import short_pauses
 from .server import SHARED_METRICS, Server
 
 _log = logging.getLogger(__name__)
@@ -62,7 +63,7 @@ def _answer(
     store: Path, listener: socket.socket, access: Access, crew: Crew, ready: Callable[[], None]
 ) -> None:
     # Workers are the way to more cores; threads that spin between small products only steal time.
-    with threadpool_limits(1), closing(Server(store, listener, access, crew)):
+    with threadpool_limits(1), short_pauses(), closing(Server(store, listener, access, crew)):
         ready()
         while not crew.stop.wait(0.1):  # polars' handler for Ctrl-C would restart a wait with no end
             pass

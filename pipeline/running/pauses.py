@@ -1,0 +1,30 @@
+"""Keeping the interpreter's own pauses out of requests."""
+
+import gc
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from ...indexer.items.top import count_open
+
+SWITCH_SECONDS = 0.0005
+"""A request gives up the GIL dozens of times, and each time may wait this long for a busy thread."""
+
+
+@contextmanager
+def short_pauses() -> Iterator[None]:
+    """Enter it before opening a store: what exists by then is not collected until the end.
+
+    A full collection would otherwise walk all of the libraries' objects, for a tenth of a second.
+    """
+    count_open(np.empty(0, np.int16), np.empty(0, bool), np.empty(0, np.int64))  # most are numba's, made now
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(SWITCH_SECONDS)
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+        sys.setswitchinterval(interval)
