@@ -3,11 +3,10 @@
 A million generated events (Zipf, 50,000 users, 20,000 items) as JSON in four partitions of a local broker,
 keyed by user. Each job decodes them, keeps each user's last 64 distinct items in RocksDB, pairs each event
 with its user and with the user's last item, and commits. Median of three rounds, from connecting to closing.
-Quix Streams reads a topic of the first tenth, timed from its first event, in the Python named by QUIX_PYTHON
-or in this one.
+Quix Streams reads a topic of the first tenth, timed from its first event, in an environment of its own.
+With kafka-python most of gyrec's time goes to that client's parsing of records.
 """
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -84,11 +83,11 @@ def main():
     import numpy as np
     from kafka import KafkaAdminClient
 
-    from benchmarks.measuring import events, table, zipf
+    from benchmarks.measuring import events, plot, python_with, table, zipf
     from tests.broker import running_broker
     from tests.conftest import Topic
 
-    rng = np.random.default_rng(0)
+    rng, python = np.random.default_rng(0), python_with("quixstreams")
     log = events(zipf(rng, EVENTS, 50_000), zipf(rng, EVENTS, 20_000))
     messages = list(zip(log["user_id"], log.write_ndjson().encode().splitlines(), strict=True))
     with running_broker() as broker, closing(KafkaAdminClient(bootstrap_servers=broker)) as admin:
@@ -99,7 +98,7 @@ def main():
         expected, _ = with_gyrec(tenth.url, "confluent")
 
         def quix():
-            command = [os.environ.get("QUIX_PYTHON", sys.executable), __file__, broker, tenth.name]
+            command = [python, "-P", __file__, broker, tenth.name]
             made, seconds = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.split()
             assert int(made) == expected
             return QUIX_EVENTS / float(seconds)
@@ -115,6 +114,7 @@ def main():
         for n, r in zip(jobs, rates, strict=True)
     )
     table(["", "events/s", "of Quix Streams", "of kafka-python"], *rows)
+    plot("Events a second", dict(zip(jobs, rates, strict=True)))
 
 
 if __name__ == "__main__":

@@ -2,9 +2,9 @@
 
 Generated events flow at 1,000 a second into four partitions, one in a hundred of them poison. Two pairs
 consumers (one of each client) feed a trainer and its standby. Every 10 to 30 seconds one of those four, or
-the broker, is killed with SIGKILL and started again. A third trainer reads the events themselves into its own
-store and is never killed, so that its memory can be watched. `python -m benchmarks.kafka_soak MINUTES` runs
-it.
+the broker, is killed with SIGKILL and started again. A third trainer, the witness, reads the events
+themselves into its own store and is never killed, so that its memory can be watched. It takes 20 minutes;
+`python -m benchmarks.kafka_soak MINUTES` runs a shorter one.
 """
 
 import json
@@ -126,10 +126,15 @@ def main(minutes=20.0):
             counts[name] = (status := api.status(store)).events_learned, status.events_rejected
         each_once = sorted(time for _, _, time, _ in Reader().read(pairs.url)) == wanted
     table(["", "events", "poison"], *([name, f"{a:,}", f"{b:,}"] for name, (a, b) in counts.items()))
-    print(f"\nThe pairs topic yields each event's own time once: {each_once}.")
-    print(f"Kills in {len(memory) / 60:.1f} minutes of traffic: {dict(sorted(kills.items()))}.")
-    print(f"Exits of their own: { {name: command.own_exits for name, command in commands.items()} }.")
-    print("The witness's median MB by fifth:", [round(np.median(part)) for part in np.array_split(memory, 5)])
+    killed = Counter(name.split()[0] for name in kills.elements())
+    print(
+        f"\n{len(memory) / 60:.0f} minutes of traffic, with {killed.total()} kills:",
+        f"{killed['broker']} of the broker, {killed['pairs']} of pairs consumers",
+        f"and {killed['trainer']} of trainers.",
+        f"\n{sum(command.own_exits for command in commands.values())} processes ended by themselves.",
+        "The witness's median memory, by fifth of the run:",
+        ", ".join(f"{np.median(part):.0f}" for part in np.array_split(memory, 5)) + " MB.",
+    )
     assert each_once and len(set(counts.values())) == 1
 
 

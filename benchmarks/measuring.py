@@ -6,7 +6,10 @@ import subprocess
 import sys
 import tempfile
 import time
+import venv
+from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -56,6 +59,31 @@ def command(*arguments, **options):
     )
     assert done.returncode == 0, done.stderr
     return time.perf_counter() - started, int(done.stdout) / 1024
+
+
+@contextmanager
+def server(*arguments, module="gyrec.cli", **environment):
+    """Yields the `url`, `port` and `pid` of a command that serves, and its `seconds` to start."""
+    started, words = time.perf_counter(), [sys.executable, "-m", module, *map(str, arguments)]
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True, env=os.environ | environment) as process:
+        try:
+            said = ""
+            while not (at := re.search(r"serving on (.*:(\d+))", said)):
+                said += (line := process.stderr.readline())
+                assert line, said
+            seconds = time.perf_counter() - started
+            yield SimpleNamespace(url=at[1], port=int(at[2]), pid=process.pid, seconds=seconds)
+        finally:
+            process.terminate()
+
+
+def python_with(package):
+    """A Python that has only this package, for a peer whose pins clash with gyrec's."""
+    python = Path(__file__).parent.parent / f".cache/peers/{package}/bin/python"
+    if not python.exists():
+        venv.create(python.parent.parent, with_pip=True)
+    subprocess.run([python, "-m", "pip", "install", "--quiet", package], check=True, stdout=sys.stderr)
+    return python
 
 
 def table(header, *rows):

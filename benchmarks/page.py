@@ -12,9 +12,10 @@ from pathlib import Path
 
 TOPICS = {
     "Quality": ["recall*", "cold*", "*features*", "nodes*"],
-    "Learning": ["commands", "train*", "kernel*", "ingest"],
-    "Serving": ["serving*"],
-    "Search": ["amcad*", "search*"],
+    "Learning": ["kernel*", "train*", "thread*", "ray*", "ingest"],
+    "Commands": ["commands"],
+    "Serving": ["serving_http", "serving*"],
+    "Search": ["amcad_quality", "amcad*", "search*"],
     "Store": ["store*"],
     "Kafka": ["kafka*"],
     "Other": ["*"],

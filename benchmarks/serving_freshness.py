@@ -1,12 +1,11 @@
-"""How soon a click changes its user's answer, and a new item is served, while `gyrec run` is under load.
+"""Freshness under load
 
-    python -m benchmarks.serving_freshness DIR [--kafka]      # DIR is copied, not changed
-
-A probe has a user click their top recommendation, and waits until it is no longer recommended. Another has a
-user click a new item, and waits until someone else can be recommended it. Both count from the sending.
+`gyrec run` on the generated store of a million items learns generated events for 30 s, while it answers 100
+requests a second. A probe has a user click their top recommendation, and waits until it is no longer offered
+to them. Another has a user click a new item, and waits until someone else can be offered it. Both count from
+the sending. The load generator and the broker share the machine.
 """
 
-import argparse
 import json
 import shutil
 import tempfile
@@ -18,10 +17,11 @@ from pathlib import Path
 import httpx
 import numpy as np
 
-from benchmarks.serving_http import load, server
-from benchmarks.serving_store import START_MS, USERS, clicks
+from benchmarks.measuring import server, table
+from benchmarks.planted import START_MS, USERS, clicks, planted
+from benchmarks.serving_http import load
 
-TICK, POLL = 0.05, 0.01
+SECONDS, TICK, POLL = 30, 0.05, 0.01
 
 
 def kafka_sender(opened):
@@ -39,11 +39,11 @@ def kafka_sender(opened):
     ]
 
 
-def measure(client, send, options):
+def measure(client, send, rate):
     started, items = time.monotonic(), client.get("/v1/status").json()["items"]
 
     def running():
-        return time.monotonic() < started + options.seconds
+        return time.monotonic() < started + SECONDS
 
     def emit(events):
         now = START_MS + 300_000 + int(1000 * (time.monotonic() - started))
@@ -63,10 +63,10 @@ def measure(client, send, options):
         rng, sent = np.random.default_rng(1), 0
         while running():
             time.sleep(TICK)
-            count = min(int((time.monotonic() - started) * options.rate) - sent, options.rate)
+            count = min(int((time.monotonic() - started) * rate) - sent, rate)
             emit(clicks(rng, count, items).to_dicts())
             sent += count
-        return sent / options.seconds
+        return sent / SECONDS
 
     def probe_clicks():
         rng = np.random.default_rng(2)
@@ -89,42 +89,31 @@ def measure(client, send, options):
             )
 
     with ThreadPoolExecutor(4) as threads:
-        rate, requests = (
-            threads.submit(background),
-            threads.submit(load, client.base_url.port, options.seconds, 100),
-        )
+        sent, requests = threads.submit(background), threads.submit(load, client.base_url.port, SECONDS, 100)
         changed, served = (threads.submit(list, probe()) for probe in (probe_clicks, probe_items))
-    print(f"{items:,} items, {rate.result():.0f} events/s, {requests.result()[1]:.0f} requests/s")
-    for name, values, unit in (
-        ("event to changed answer", changed.result(), "s"),
-        ("new item to servable", served.result(), "s"),
-        ("request latency", requests.result()[0], "ms"),
-    ):
-        median, p99, worst = np.percentile(values, [50, 99, 100])
-        print(f"{name}: median {median:.2f}, p99 {p99:.2f}, worst {worst:.2f} {unit} ({len(values)} probes)")
+    return (
+        f"{sent.result():,.0f}",
+        "{:.2f}, {:.2f} ({})".format(*np.percentile(changed.result(), [50, 99]), len(changed.result())),
+        "{:.1f}, {:.1f} ({})".format(*np.percentile(served.result(), [50, 100]), len(served.result())),
+        "{:.0f}, {:.0f}".format(*np.percentile(requests.result()[0], [50, 99])),
+    )
+
+
+def trial(store, rate, *, kafka):
+    with ExitStack() as opened:
+        copy = shutil.copytree(store, Path(opened.enter_context(tempfile.TemporaryDirectory()), "store"))
+        *source, send = kafka_sender(opened) if kafka else (None,)
+        running = opened.enter_context(server("run", *source, "--store", copy, "--port", 0))
+        client = opened.enter_context(httpx.Client(base_url=running.url, timeout=60, trust_env=False))
+        send = send or (lambda events: client.post("/v1/events", json=events).raise_for_status())
+        return "Kafka" if kafka else "POST", *measure(client, send, rate)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("store", type=Path)
-    parser.add_argument("--seconds", type=float, default=60)
-    parser.add_argument("--rate", type=int, default=1000, help="events a second")
-    parser.add_argument("--kafka", action="store_true", help="send through a broker, not POST /v1/events")
-    options = parser.parse_args()
-    with ExitStack() as opened:
-        copy = shutil.copytree(
-            options.store, Path(opened.enter_context(tempfile.TemporaryDirectory())) / "store"
-        )
-        *source, send = kafka_sender(opened) if options.kafka else (None,)
-        port = opened.enter_context(server("gyrec.cli", "run", *source, "--store", copy, "--port", 0))
-        client = opened.enter_context(
-            httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False)
-        )
-        measure(
-            client,
-            send or (lambda events: client.post("/v1/events", json=events).raise_for_status()),
-            options,
-        )
+    with planted() as (store, _):
+        rows = [trial(store, n, kafka=kafka) for n, kafka in ((1000, False), (5000, False), (1000, True))]
+    probes = ["click, s: median, p99 (probes)", "new item, s: median, worst (probes)"]
+    table(["through", "events/s", *probes, "request, ms: median, p99"], *rows)
 
 
 if __name__ == "__main__":

@@ -1,41 +1,28 @@
-"""Recommend over HTTP, beside implicit's `recommend` behind the same server.
+"""Recommending over HTTP
 
-    python -m benchmarks.serving_http DIR      # a store made by benchmarks.serving_store
-
-One worker, with one BLAS thread. Requests for random users arrive at random times whether or not earlier ones
-have been answered, and latency counts from the time that a request was due.
+A generated store: a million items of 128 dimensions in 2,000 planted clusters with Zipf popularity, and
+10,000 users learned from 20 events each. One worker of `gyrec serve` answers at `k=10`, with titles; the peer
+is implicit's `recommend`, which is exact, behind the same server with the same vectors. Requests for random
+users arrive at random times for 8 s, whether or not earlier ones have been answered, and latency counts from
+when a request was due. The load generator shares the machine. Recall is against exact search, for 250 queries
+each.
 """
 
-import argparse
-import os
 import re
 import select
 import socket
-import subprocess
 import sys
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.serving_store import USERS
+from benchmarks.measuring import plot, server, table
+from benchmarks.planted import USERS, planted
 
-CONNECTIONS, K = 32, 10
+CONNECTIONS, K, SECONDS = 32, 10, 8
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-
-
-@contextmanager
-def server(*arguments):
-    """Yields the port."""
-    command = [sys.executable, "-m", *map(str, arguments)]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | ONE_THREAD) as process:
-        try:
-            yield next(
-                int(at[1]) for line in process.stderr if (at := re.search(r"serving on .*:(\d+)", line))
-            )
-        finally:
-            process.terminate()
 
 
 def load(port, seconds, rate=None):
@@ -111,31 +98,30 @@ def recall(store):
         tunings, facts.tunings = facts.tunings, []
         exact, facts.tunings = ask(queries, 20, filter_).ids.reshape(-1, 20), tunings
         hits = [len(some.intersection(best)) / 20 for some, best in zip(served, exact, strict=True)]
-        print(f"recall@20 of {name}: {np.mean(hits):.3f}")
+        yield name, f"{np.mean(hits):.3f}"
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("store", type=Path)
-    parser.add_argument("--seconds", type=float, default=8)
-    parser.add_argument("--as-implicit", action="store_true", help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.as_implicit:
-        return serve_implicit(options.store)
-    with server("benchmarks.serving_http", options.store, "--as-implicit") as port:
-        peer = load(port, options.seconds / 2)[1]
-    with server("gyrec.cli", "serve", "--store", options.store, "--port", 0) as port:
-        load(port, options.seconds / 2)
-        most = load(port, options.seconds / 2)[1]
-        print(f"requests/s: gyrec {most:.0f}, implicit {peer:.0f}: {most / peer:.1f}x")
-        for share in (0.05, 0.5):
-            latencies, rate = load(port, options.seconds, share * most)
-            median, p99 = np.percentile(latencies, [50, 99])
-            print(
-                f"{rate:.0f} requests/s: mean {latencies.mean():.2f}, median {median:.2f}, p99 {p99:.2f} ms"
-            )
-    return recall(options.store)
+    with planted() as (store, build_seconds):
+        with server(store, module="benchmarks.serving_http", **ONE_THREAD) as peer:
+            theirs = load(peer.port, SECONDS / 2)[1]
+        with server("serve", "--store", store, "--port", 0, **ONE_THREAD) as own:
+            load(own.port, SECONDS / 2)
+            most = load(own.port, SECONDS / 2)[1]
+            loads = [load(own.port, SECONDS, share * most) for share in (0.05, 0.5)]
+        recalls = list(recall(store))
+    table(
+        ["gyrec, requests/s", "implicit, requests/s", "ratio", "a full build"],
+        [f"{most:,.0f}", f"{theirs:,.0f}", f"{most / theirs:.0f}x", f"{build_seconds:.0f} s"],
+    )
+    plot("Requests a second, one worker", {"gyrec": most, "implicit": theirs})
+    table(
+        ["requests/s", "median ms", "p99 ms"],
+        *([f"{rate:,.0f}", *(f"{ms:.1f}" for ms in np.percentile(times, [50, 99]))] for times, rate in loads),
+    )
+    print()
+    table(["", "recall@20"], *recalls)
 
 
 if __name__ == "__main__":
-    main()
+    serve_implicit(Path(sys.argv[1])) if sys.argv[1:] else main()

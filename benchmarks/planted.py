@@ -1,26 +1,25 @@
 """A generated store with planted structure, for the serving benchmarks.
 
-    python -m benchmarks.serving_store DIR [--items 1000000] [--dim 128]
-
 Item n lies near centre n mod CLUSTERS (cosine 0.7), and its popularity falls with n by Zipf's law. The items
 are written straight into the store; the users are learned from events in two clusters each.
 """
 
-import argparse
-import time
+import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+from benchmarks.measuring import timed
 from gyrec.config.serving import IndexSettings
 from gyrec.indexer.catalog import update_catalog
-from gyrec.indexer.items.facts import Facts
 from gyrec.pipeline.publishing import Publisher
 from gyrec.pipeline.writer import Writer
 from gyrec.stream.batch import BATCH_EVENTS, Batch, empty_batch
 
 CLUSTERS, CATEGORIES, USERS, EVENTS_PER_USER = 2000, 20, 10_000, 20
+ITEMS, DIM = 1_000_000, 128
 START_MS = 1_704_067_200_000
 
 
@@ -62,20 +61,9 @@ def plant(store, items, dim):
     )
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("store", type=Path)
-    parser.add_argument("--items", type=int, default=1_000_000)
-    parser.add_argument("--dim", type=int, default=128)
-    options = parser.parse_args()
-    if not options.store.exists():
-        plant(options.store, options.items, options.dim)
-    started = time.perf_counter()
-    facts = Publisher(options.store, IndexSettings()).publish(always=True).facts(Facts)
-    print(f"full build of {facts.items:,} items: {time.perf_counter() - started:.1f} s")
-    for kind, tuning in zip(("similar", "recommend"), facts.tunings, strict=False):
-        print(f"{kind}: scans {tuning.reach:.2%} of the items, recall@20 {tuning.recall:.3f}")
-
-
-if __name__ == "__main__":
-    main()
+@contextmanager
+def planted():
+    """Yields a published store, and the seconds that its full build took."""
+    with tempfile.TemporaryDirectory() as folder:
+        plant(store := Path(folder, "store"), ITEMS, DIM)
+        yield store, timed(lambda: Publisher(store, IndexSettings()).publish(always=True))
