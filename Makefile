@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := $(patsubst %/__init__.py,-p gyrec.%,$(wildcard */__init__.py))
 
-.PHONY: demo test lint kafka bench
+.PHONY: demo test lint kafka bench docs
 
 demo: .venv/runtime
 	$(BIN)/gyrec demo
@@ -23,6 +23,9 @@ kafka: .venv/dev
 
 bench: .venv/bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+docs: .venv/dev
+	$(BIN)/python -m docs.generate
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

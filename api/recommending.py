@@ -13,9 +13,14 @@ from .maintenance import Place, listed
 
 
 class Filters(TypedDict, total=False):
+    """They apply inside the search, so an answer has `k` items whenever that many pass."""
+
     categories: Iterable[str]
+    """Only items of any of these categories or their subcategories."""
     allow: Iterable[str]
+    """Only these items."""
     deny: Iterable[str]
+    """Never these items."""
 
 
 class Recommender:
@@ -36,11 +41,12 @@ class Recommender:
         return as_frame(self._inner.recommend_after([listed(items)], k, filter_of(filters)))
 
     def similar(self, item: str, k: int = 10, **filters: Unpack[Filters]) -> pl.DataFrame:
-        """`rank`, `item_id`, `score`."""
+        """`rank`, `item_id`, `score`, for the nearest items by cosine."""
         self._inner.refresh()
         return as_frame(self._inner.similar(listed(item), k, filter_of(filters)))
 
     def close(self) -> None:
+        """Let go of the store, as the end of a `with` block does."""
         self._inner.close()
 
     def __enter__(self) -> Self:

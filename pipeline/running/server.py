@@ -20,6 +20,7 @@ from ...monitoring.metrics import Metrics
 from ...serving.http.access import Access
 from ...serving.http.app import create_app
 from ...serving.http.events import Post
+from ...serving.http.guard import Guard
 from ...serving.service import Service
 from ..status import read_status
 from .crew import Crew
@@ -46,8 +47,9 @@ class Server:
             if SHARED_METRICS in os.environ:
                 own, self.metrics.registry = self.metrics.registry, CollectorRegistry()
                 self.metrics.registry.register(_AllWorkers(own))
+            app = create_app(self.service, self.metrics, self.status, post)
             config = uvicorn.Config(
-                create_app(self.service, access, self.metrics, self.status, post),
+                Guard(app, access, self.metrics.request_seconds),
                 log_config=None,
                 access_log=False,  # it would hold users' ids
                 lifespan="off",

@@ -87,14 +87,17 @@ def add_answers(app: FastAPI, service: Service) -> None:
 
     @app.post("/v1/recommend", response_model=s.BatchAnswer)
     def recommend_many(ask: s.RecommendMany) -> Response:
+        """Recommendations for many users or visitors at once."""
         return _many(recommend(ask.users, ask.visits, ask))
 
     @app.post("/v1/similar", response_model=s.BatchAnswer)
     def similar_many(ask: s.SimilarMany) -> Response:
+        """The nearest items to each of many."""
         return _many(similar(ask.items, ask))
 
     @app.post("/v1/search", response_model=s.BatchAnswer)
     def search_many(ask: s.SearchMany) -> Response:
+        """Items or ads for many queries at once."""
         return _many(search(ask.queries, ask.clicked, ask.target, ask))
 
 

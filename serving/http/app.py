@@ -9,16 +9,14 @@ from fastapi.exceptions import RequestValidationError
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
-from starlette.types import ASGIApp
 
 from ...errors import GyrecError, InputError
 from ...monitoring.metrics import Metrics
 from ..recommender import UnknownItemError
 from ..service import Service
-from .access import Access
 from .answers import add_answers
 from .events import OverloadedError, Post, add_events
-from .guard import Guard, as_json
+from .guard import as_json
 from .page import add_page
 from .schemas import Problem
 
@@ -27,11 +25,11 @@ STATUSES = ((UnknownItemError, 404), (InputError, 400), (OverloadedError, 429), 
 
 def create_app(
     service: Service,
-    access: Access,
     metrics: Metrics,
     status: Callable[[], Mapping[str, Any]],
     post: Post | None,
-) -> ASGIApp:
+) -> FastAPI:
+    """To be served behind a `Guard`."""
     app = FastAPI(
         title="gyrec",
         version=version("gyrec"),
@@ -55,17 +53,20 @@ def create_app(
 
     @app.get("/healthz")
     def healthz() -> Response:
+        """`ok`, or `degraded` with its `problems`. 503 if the trainer is `stuck`."""
         return as_json(*metrics.health.report())
 
     @app.get("/readyz")
     def readyz() -> Response:
+        """The `generation` that is served. 503 until something has been published."""
         return as_json({"generation": service.generation()})
 
     @app.get("/metrics", response_class=Response)
     def prometheus() -> Response:
+        """Metrics in Prometheus' text format."""
         return Response(metrics.render(), media_type=CONTENT_TYPE_LATEST)
 
-    return Guard(app, access, metrics.request_seconds)
+    return app
 
 
 async def _explain(_: Request, error: Exception) -> Response:

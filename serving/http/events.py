@@ -27,7 +27,10 @@ def add_events(app: FastAPI, post: Post | None) -> None:
 
     @app.post("/v1/events", response_model=Receipt, openapi_extra=body)
     async def events(request: Request) -> Response:
-        """Learn from events. The answer comes once they are on disk, and count in their users' answers."""
+        """Learn from events. The answer comes once they are on disk, and count in their users' answers.
+
+        They train the recommender, not the search model. Only `gyrec run` takes them.
+        """
         if not post:
             raise HTTPException(405, "`gyrec serve` only reads; post events to `gyrec run`", {"Allow": ""})
         messages = _split(await request.body())

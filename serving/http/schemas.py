@@ -34,7 +34,7 @@ class Options(BaseModel):
 
 
 class Recommend(Options):
-    user: Id | None = None
+    user: Id | None = Field(None, description="An unknown user gets what is trending")
     recent: Visit = Field([], description="In place of `user`: a visitor's recent items, oldest first")
 
 
@@ -44,7 +44,7 @@ class RecommendMany(Options):
 
 
 class Similar(Options):
-    item: Id
+    item: Id = Field(description="404 if it is unknown")
 
 
 class SimilarMany(Options):
@@ -52,15 +52,15 @@ class SimilarMany(Options):
 
 
 class Search(Options):
-    q: Text
+    q: Text = Field(description="The query, known or new")
     clicked: Visit = Field([], description="Items that the visitor has just clicked")
-    target: Target = "items"
+    target: Target = Field("items", description="What to find")
 
 
 class SearchMany(Options):
     queries: Annotated[list[Text], Batch]
     clicked: Annotated[list[Visit], Batch] = Field([], description="One list for each query")
-    target: Target = "items"
+    target: Target = Field("items", description="What to find")
 
 
 class Reason(BaseModel):
@@ -73,8 +73,8 @@ class Reason(BaseModel):
 class Result(BaseModel):
     item_id: str
     score: float
-    title: str | None = None
-    why: list[Reason] | None = None
+    title: str | None = Field(None, description="If the catalog has one")
+    why: list[Reason] | None = Field(None, description="With `explain`")
 
 
 class Results(BaseModel):
@@ -82,7 +82,7 @@ class Results(BaseModel):
 
 
 class Answer(Results):
-    generation: int
+    generation: int = Field(description="Of the index that answered")
 
 
 class BatchAnswer(BaseModel):
