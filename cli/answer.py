@@ -9,12 +9,13 @@ import typer
 
 from ..errors import InputError
 from . import options as o
-from .output import progress, show
+from .output import progress, say, show
 
 if TYPE_CHECKING:
     import polars as pl
 
     from ..serving.recommender import Recommender
+    from ..serving.stock import Filter
 
 app = typer.Typer()
 Category = Annotated[list[str] | None, typer.Option(help="Only items of this category in the catalog.")]
@@ -35,22 +36,24 @@ def recommend(
     import polars as pl
 
     from ..config.layers import gather, resolve
+    from ..embedstore.records import names_of
     from ..pipeline.exporting import recommendations
     from ..serving.recommender import Recommender
-    from ..serving.stock import Filter
     from ..stream.tables import read_table
 
     if (user is None) == (users is None):
         raise InputError("give either --user ID or --users FILE")
     columns = o.input_options(column)["columns"]
     ids = read_table(users, ["user_id"], columns=columns)["user_id"] if users else pl.Series([user])
-    filter_, compute = Filter(category or ()), resolve(gather(None, compute={"threads": threads})).compute
-    with (
-        closing(Recommender(store)) as recommender,
-        progress() as report,
-        closing(recommendations(recommender, ids, k, filter_, report if out else None, compute)) as frames,
-    ):
-        show(frames if out else _with_titles(frames, recommender), out)
+    compute = resolve(gather(None, compute={"threads": threads})).compute
+    with closing(Recommender(store)) as recommender, progress() as report:
+        filter_ = _filter(category, recommender)
+        if user and (known := recommender.reader.table("users")) and not len(known.find(names_of(ids))[0]):
+            say(f"there is no user {user!r}, so this is what is trending")
+        with closing(
+            recommendations(recommender, ids, k, filter_, report if out else None, compute)
+        ) as frames:
+            show(frames if out else _with_titles(frames, recommender), out)
 
 
 @app.command()
@@ -64,11 +67,18 @@ def similar(
     """List the items nearest to an item."""
     from ..pipeline.exporting import as_frame
     from ..serving.recommender import Recommender
-    from ..serving.stock import Filter
 
     with closing(Recommender(store)) as recommender:
-        frames = [as_frame(recommender.similar([item], k, Filter(category or ())))]
+        frames = [as_frame(recommender.similar([item], k, _filter(category, recommender)))]
         show(frames if out else _with_titles(frames, recommender), out)
+
+
+def _filter(categories: list[str] | None, recommender: "Recommender") -> "Filter":
+    from ..serving.stock import Filter
+
+    if categories and not recommender.view.select(Filter(categories)).mask.any():
+        say(f"the catalog has no item in stock in the category {' or '.join(map(repr, categories))}")
+    return Filter(categories or ())
 
 
 def _with_titles(frames: Iterable["pl.DataFrame"], recommender: "Recommender") -> Iterator["pl.DataFrame"]:

@@ -62,6 +62,12 @@ def test_answers_have_the_columns_of_the_contract(store, tmp_path):
     assert pl.read_parquet(out)["vector"].to_numpy().shape == (status(store)["items"], 128)
 
 
+def test_a_mistyped_user_or_category_is_pointed_out(store):
+    said = gyrec("recommend", "--store", store, "--user", "U100", "--category", "tea").stderr
+    assert "no user 'U100'" in said and "category 'tea'" in said
+    assert not gyrec("recommend", "--store", store, "--user", churning(2000)["user_id"][0]).stderr
+
+
 def test_titles_are_printed_as_text(store):
     assert "Teapot \\x1b[31m" in gyrec("recommend", "--store", store, "--user", "new", "-k", 1000).stdout
 
