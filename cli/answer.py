@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     import polars as pl
 
     from ..serving.recommender import Recommender
-    from ..serving.stock import Filter
 
 app = typer.Typer()
 Category = Annotated[list[str] | None, typer.Option(help="Only items of this category in the catalog.")]
@@ -39,21 +38,21 @@ def recommend(
     from ..embedstore.records import names_of
     from ..pipeline.exporting import recommendations
     from ..serving.recommender import Recommender
+    from ..serving.stock import Filter
     from ..stream.tables import read_table
 
     if (user is None) == (users is None):
         raise InputError("give either --user ID or --users FILE")
     columns = o.input_options(column)["columns"]
     ids = read_table(users, ["user_id"], columns=columns)["user_id"] if users else pl.Series([user])
-    compute = resolve(gather(None, compute={"threads": threads})).compute
+    filter_, compute = Filter(category or ()), resolve(gather(None, compute={"threads": threads})).compute
     with closing(Recommender(store)) as recommender, progress() as report:
-        filter_ = _filter(category, recommender)
+        frames = recommendations(recommender, ids, k, filter_, report if out else None, compute)
+        with closing(frames):  # its threads end before the store closes
+            show(frames if out else _with_titles(frames, recommender), out)
+        _mention_if_empty(category, recommender)
         if user and (known := recommender.reader.table("users")) and not len(known.find(names_of(ids))[0]):
             say(f"there is no user {user!r}, so this is what is trending")
-        with closing(
-            recommendations(recommender, ids, k, filter_, report if out else None, compute)
-        ) as frames:
-            show(frames if out else _with_titles(frames, recommender), out)
 
 
 @app.command()
@@ -67,18 +66,19 @@ def similar(
     """List the items nearest to an item."""
     from ..pipeline.exporting import as_frame
     from ..serving.recommender import Recommender
+    from ..serving.stock import Filter
 
     with closing(Recommender(store)) as recommender:
-        frames = [as_frame(recommender.similar([item], k, _filter(category, recommender)))]
+        frames = [as_frame(recommender.similar([item], k, Filter(category or ())))]
         show(frames if out else _with_titles(frames, recommender), out)
+        _mention_if_empty(category, recommender)
 
 
-def _filter(categories: list[str] | None, recommender: "Recommender") -> "Filter":
+def _mention_if_empty(categories: list[str] | None, recommender: "Recommender") -> None:
     from ..serving.stock import Filter
 
     if categories and not recommender.view.select(Filter(categories)).mask.any():
         say(f"the catalog has no item in stock in the category {' or '.join(map(repr, categories))}")
-    return Filter(categories or ())
 
 
 def _with_titles(frames: Iterable["pl.DataFrame"], recommender: "Recommender") -> Iterator["pl.DataFrame"]:
