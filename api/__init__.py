@@ -5,7 +5,18 @@ from ..pipeline.evaluation.results import Evaluation
 from ..pipeline.status import Status
 from .evaluating import evaluate_recommender
 from .learning import Options, embed, run, train
-from .maintenance import backup, export, forget, publish, release, restore, rollback, status, update_catalog
+from .maintenance import (
+    backup,
+    export,
+    forget,
+    publish,
+    release,
+    reshard,
+    restore,
+    rollback,
+    status,
+    update_catalog,
+)
 from .operating import pairs, replay, undo_replay
 from .recommending import Recommender
 from .search import Searcher, amcad, evaluate
@@ -30,6 +41,7 @@ __all__ = [
     "publish",
     "release",
     "replay",
+    "reshard",
     "restore",
     "rollback",
     "run",

@@ -1,4 +1,4 @@
-"""Inspecting and looking after a store. All of it works while another process trains."""
+"""Inspecting and looking after a store. Nearly all of it works while another process trains."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -6,8 +6,11 @@ from pathlib import Path
 import polars as pl
 
 from ..config.layers import gather, resolve
+from ..config.store import StoreSettings
+from ..embedstore import sharding
 from ..embedstore.folder import check_format
 from ..embedstore.reader import StoreReader
+from ..embedstore.store import Store
 from ..errors import InputError, StoreError
 from ..indexer import catalog
 from ..indexer.generations import Generations, Kind
@@ -65,6 +68,13 @@ def backup(store: Place, out: Place) -> None:
 
 def restore(backup: Place, store: Place, *, replace: bool = False) -> None:
     backups.restore(Path(backup), Path(store), replace=replace)
+
+
+def reshard(store: Place, shards: int) -> None:
+    """Change how many shards hold the users and items; 1 makes a plain store. Stop the trainer first."""
+    check_format(Path(store))
+    with Store(Path(store), StoreSettings()) as writable:
+        sharding.reshard(writable, shards)
 
 
 def listed(ids: Iterable[str]) -> list[str]:

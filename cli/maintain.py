@@ -125,6 +125,17 @@ def restore(
     print(f"restored to {store}")
 
 
+@app.command()
+def reshard(
+    store: o.Store, shards: Annotated[int, typer.Option(help="1 makes it a plain store again.")]
+) -> None:
+    """Change how many shards hold the users and items. Stop the trainer first; servers may go on."""
+    from .. import api
+
+    api.reshard(store, shards)
+    print(f"{store} has {shards} shard{'s' * (shards > 1)}")
+
+
 def _lines(values: dict[str, Any], indent: str) -> Iterator[str]:
     for key, value in values.items():
         name = indent + printable(key.replace("_", " "))

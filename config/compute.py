@@ -20,7 +20,7 @@ class ComputeSettings(Section, frozen=True):
     ] = "cpu"
     engine: Annotated[Engine, Meta(description="`ray` spreads the recommender over a Ray cluster")] = "local"
     address: Annotated[
-        str, Meta(description="Of the Ray cluster; if empty, `RAY_ADDRESS`, a running one, or a new one")
+        str, Meta(description="`HOST:PORT` of Ray's head, or `auto`; else `RAY_ADDRESS`, or a private one")
     ] = ""
     workers: Annotated[
         int, Meta(ge=0, le=1024, description="Ray workers; 0 for one on each core of the cluster")

@@ -13,6 +13,8 @@ from ..errors import InputError, StoreError
 from . import folder
 from .database import MB, Primary
 from .reader import StoreReader
+from .sharding import settle
+from .shards import SHARDS
 
 MANIFEST, RECORDS, RESTORING = "backup.json", "records.arrow", ".restoring"
 SCHEMA = pa.schema({"key": pa.binary(), "value": pa.binary()})
@@ -37,7 +39,8 @@ def backup(store: Path, out: Path, add_files: Callable[[Path], None]) -> None:
         cleanup.callback(shutil.rmtree, draft, ignore_errors=True)
         options = pa.ipc.IpcWriteOptions(compression="zstd")
         with pa.ipc.new_stream(draft / RECORDS, SCHEMA, options=options) as records:
-            for keys, values in reader.database.scan(b""):
+            settle(reader)
+            for keys, values in reader.records():
                 records.write_batch(pa.record_batch([keys, values], SCHEMA))
         add_files(draft)
         (draft / folder.ERASURES).write_bytes(_erasures(store))
@@ -79,6 +82,7 @@ def restore(source: Path, store: Path, prepare: Callable[[Path], None], *, repla
             for part in list(draft.iterdir()):
                 shutil.rmtree(store / part.name, ignore_errors=True)
                 part.rename(store / part.name)
+            shutil.rmtree(store / SHARDS, ignore_errors=True)  # a backup has none
             folder.mark(store)
             draft.rmdir()
 

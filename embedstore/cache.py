@@ -49,6 +49,13 @@ class RowCache:
         _insert(self._index, self.keys, slots)
         return slots
 
+    def read(self, slots: Slots, dtype: np.dtype[np.void]) -> NDArray[np.void]:
+        """A copy of these fields of these rows."""
+        records = np.empty(len(slots), dtype)
+        for name in dtype.names or ():
+            records[name] = self.columns[name].take(slots, axis=0)
+        return records
+
     def occupied(self) -> Slots:
         return np.flatnonzero(self.step[: len(self.names)])
 

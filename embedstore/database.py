@@ -10,7 +10,7 @@ from pathlib import Path
 import rocksdict
 
 from ..errors import StoreError
-from .folder import DATABASE, explained
+from .folder import DATABASE, explained, sync
 
 Change = tuple[bytes, bytes | None]
 """A key and its new value; None deletes it."""
@@ -29,12 +29,12 @@ class Database:
         with explained(self.store):
             return self._rocks.get(keys)  # type: ignore[arg-type, return-value]
 
-    def scan(self, prefix: bytes) -> Iterator[tuple[list[bytes], list[bytes]]]:
+    def scan(self, prefix: bytes, first: bytes = b"") -> Iterator[tuple[list[bytes], list[bytes]]]:
         """Keys and values in key order, a few megabytes at a time, all as of one moment."""
         with explained(self.store):
             # `items()` would end quietly at a damaged block; the raw cursor has a status.
             cursor = self._rocks.iter()
-            cursor.seek(prefix)
+            cursor.seek(max(prefix, first))
             keys, values, size = [], [], 0
             while cursor.valid() and (key := cursor.key()).startswith(prefix):
                 keys.append(key)
@@ -48,8 +48,8 @@ class Database:
             if keys:
                 yield keys, values
 
-    def items(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
-        for keys, values in self.scan(prefix):
+    def items(self, prefix: bytes, first: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
+        for keys, values in self.scan(prefix, first):
             yield from zip(keys, values, strict=True)
 
     def commits(self) -> int:
@@ -85,24 +85,33 @@ class Primary(Database):
 
     def ingest(self, changes: Iterable[Change]) -> None:
         """As `write`, for changes in key order. For many it takes a fifth of the time, and frees the GIL."""
+        try:
+            self.stage(changes, self._draft)
+            self.take_in(self._draft)
+        finally:
+            self._draft.unlink(missing_ok=True)
+
+    def stage(self, changes: Iterable[Change], path: Path) -> None:
+        """Write changes that are in key order to a durable file, which is no part of the database yet."""
+        with explained(self.store):
+            file = rocksdict.SstFileWriter(self._options)
+            file.open(str(path))
+            for key, value in changes:
+                if value is None:
+                    del file[key]
+                else:
+                    file[key] = value
+            file.finish()
+            sync(path.parent)
+            # RocksDB drops the file from the page cache, yet its rows are the likeliest to be asked for.
+            shutil.copyfile(path, os.devnull)
+
+    def take_in(self, staged: Path) -> None:
         self.flush()  # or ingesting would, with the GIL held
         moving = rocksdict.IngestExternalFileOptions()
         moving.set_move_files(True)
-        try:
-            with explained(self.store):
-                file = rocksdict.SstFileWriter(self._options)
-                file.open(str(self._draft))
-                for key, value in changes:
-                    if value is None:
-                        del file[key]
-                    else:
-                        file[key] = value
-                file.finish()
-                # RocksDB drops the file from the page cache, yet its rows are the likeliest to be asked for.
-                shutil.copyfile(self._draft, os.devnull)
-                self._rocks.ingest_external_file([str(self._draft)], moving)
-        finally:
-            self._draft.unlink(missing_ok=True)
+        with explained(self.store):
+            self._rocks.ingest_external_file([str(staged)], moving)
 
     def flush(self) -> None:
         with explained(self.store):
@@ -136,6 +145,10 @@ class Follower(Database):
 
     def close(self) -> None:
         super().close()
+        self.retire()
+
+    def retire(self) -> None:
+        """For a handle that other threads may still be reading from. It closes when they let go."""
         self._links.cleanup()
 
     def _open(self) -> None:

@@ -4,6 +4,7 @@ from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from operator import itemgetter
+from pathlib import Path
 
 from .database import COMMITS, Change, Primary
 from .records import Changed
@@ -16,15 +17,18 @@ INGESTED_ROWS = 10_000
 class Journal:
     def __init__(self, database: Primary) -> None:
         self.database, self.worker = database, Worker()
-        self.durable = database.commits()
-        self.open = self.durable + 1
-        """The number of the commit that will carry changes made now."""
+        self.recount()
         self.pending: dict[bytes, bytes | None] = {}
         """Changes to anything but rows."""
         self._thread = ThreadPoolExecutor(1, "gyrec-commit")
         self._writing: Future[None] | None = None
 
-    def write(self, tables: list[Changed], then: Callable[[], None] | None) -> None:
+    def recount(self) -> None:
+        self.durable = self.database.commits()
+        self.open = self.durable + 1
+        """The number of the commit that will carry changes made now."""
+
+    def write(self, tables: list[Changed], then: Callable[[], None] | None, staged: Path | None) -> None:
         """Start the open commit, with the pending changes. `then` runs once it is durable."""
         self.await_write()
         number, pending, copied = self.open, self.pending, self.worker.submit(lambda: None)
@@ -33,9 +37,13 @@ class Journal:
         def write() -> None:
             copied.result()  # the worker adds its part when it has done the steps before this commit
             chunks = (chunk for table in sorted(tables, key=_prefix) for chunk in table.chunks())
-            small = sum(len(table.keys) for table in tables) < INGESTED_ROWS
-            (self.database.write if small else self.database.ingest)(_merged(chunks, pending))
-            self.durable = number
+            if staged:
+                self.database.stage(_merged(chunks, pending), staged)
+            elif sum(len(table.keys) for table in tables) < INGESTED_ROWS:
+                self.database.write(_merged(chunks, pending))
+            else:
+                self.database.ingest(_merged(chunks, pending))
+            self.durable = number - 1 if staged else number  # until it is taken in, and recounted
             if then:
                 then()
 

@@ -1,5 +1,6 @@
 """A store as any number of readers see it, also while it is being written."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
@@ -9,42 +10,72 @@ from .erasures import Erasures
 from .folder import check_format
 from .records import INFO_PREFIX, StoredTable
 from .section import StoredSection
+from .shards import LAYOUT, Layout, ShardedTable
 
 MEMORY = 256 * MB
 
 
 class StoreReader:
-    """Shows one whole commit until `refresh` moves it to the latest."""
+    """Shows one whole commit until `refresh` moves it to the latest. Shards may differ: see `is_whole`."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, memory: int = MEMORY) -> None:
         marker = check_format(path)
         self.path = path
         self.erasures = Erasures(path)
-        self.database = Follower(path, MEMORY)
-        for name, found, known in (
-            ("commits", self.database.commits(), marker.commits),
-            ("erased ids", len(self.erasures.entries), marker.erasures),
-        ):
-            if found < known:
-                self.close()
-                cause = f"it shows {found} of its {known} {name}"
-                raise StoreError(f"the store {path} is damaged; restore a backup ({cause})")
+        self.database = Follower(path, memory)
+        self.layout = Layout()
+        self.shards: list[StoreReader] = []
+        try:
+            for name, found, known in (
+                ("commits", self.database.commits(), marker.commits),
+                ("erased ids", len(self.erasures.entries), marker.erasures),
+            ):
+                if found < known:
+                    cause = f"it shows {found} of its {known} {name}"
+                    raise StoreError(f"the store {path} is damaged; restore a backup ({cause})")
+            self._follow_shards()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether every shard shows the checkpoint that the rest of the store does."""
+        return all(shard.layout.checkpoint == self.layout.checkpoint for shard in self.shards)
 
     def table(self, name: str) -> StoredTable | None:
+        parts = [part for shard in self.shards if (part := shard.table(name))]
+        if parts and len(parts) == len(self.shards):
+            return ShardedTable(parts)
         return StoredTable.load(self.database, name)
 
     def tables(self) -> list[StoredTable]:
-        names = [key.removeprefix(INFO_PREFIX).decode() for key, _ in self.database.items(INFO_PREFIX)]
-        return list(filter(None, map(self.table, names)))
+        keys = {key for reader in (self, *self.shards[:1]) for key, _ in reader.database.items(INFO_PREFIX)}
+        return list(
+            filter(None, (self.table(key.removeprefix(INFO_PREFIX).decode()) for key in sorted(keys)))
+        )
 
     def section(self, name: str) -> StoredSection:
         return StoredSection(self.database, name)
 
+    def records(self) -> Iterator[tuple[list[bytes], list[bytes]]]:
+        """Chunks of the keys and values of the same store without shards. A later one replaces an earlier."""
+        yield from self.database.scan(b"")
+        for table in self.tables():
+            if isinstance(table, ShardedTable):
+                yield from table.database.scan(table.prefix)
+                key, info = table.pack_info()
+                yield [key], [info]
+        yield [LAYOUT], [b"{}"]
+
     def refresh(self) -> None:
         self.database.refresh()
         self.erasures.refresh()
+        self._follow_shards()
 
     def close(self) -> None:
+        for reader in self.shards:
+            reader.close()
         self.database.close()
 
     def __enter__(self) -> Self:
@@ -52,3 +83,20 @@ class StoreReader:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _follow_shards(self) -> None:
+        layout, earlier = Layout.of(self.database), self.shards
+        try:
+            if layout.name == self.layout.name:
+                for shard in self.shards:
+                    shard.refresh()
+            else:
+                self.shards = [StoreReader(path, MEMORY // layout.count) for path in layout.paths(self.path)]
+                for shard in earlier:
+                    shard.database.retire()
+            self.layout = layout
+        except StoreError as error:
+            self.database.refresh()
+            if Layout.of(self.database).name == layout.name:
+                raise StoreError(f"a shard of {self.path} is damaged; restore a backup ({error})") from error
+            self._follow_shards()  # it was re-sharded or replaced meanwhile

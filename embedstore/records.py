@@ -7,7 +7,7 @@
 KEY is 8 bytes and NUMBER is 1.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -73,6 +73,12 @@ def hash_names(names: Names) -> Keys:
     return np.fromiter(map(xxhash.xxh3_64_intdigest, names), np.uint64, len(names))
 
 
+def distinct(keys: Keys) -> Keys:
+    """Sorted. `np.unique` takes ten times as long."""
+    keys = np.sort(keys)
+    return keys[np.r_[True, keys[1:] != keys[:-1]][: len(keys)]]
+
+
 class StoredTable:
     """The committed rows of one table."""
 
@@ -85,6 +91,11 @@ class StoredTable:
     def load(cls, database: Database, name: str) -> "StoredTable | None":
         [stored] = database.get([INFO_PREFIX + name.encode()])
         return cls(database, name, msgspec.json.decode(stored, type=TableInfo)) if stored else None
+
+    @property
+    def parts(self) -> Sequence["StoredTable"]:
+        """The table's shards, in key order."""
+        return [self]
 
     def keys_of(self, names: Names) -> Keys:
         keys = hash_names(names)
@@ -120,7 +131,7 @@ class StoredTable:
         joined["prefix"], joined["key"] = self.prefix, keys
         return as_bytes(joined)
 
-    def pack_info(self) -> Change:
+    def pack_info(self) -> tuple[bytes, bytes]:
         return INFO_PREFIX + self.name.encode(), msgspec.json.encode(self.info)
 
     def remove(self, rows: Rows) -> list[Change]:

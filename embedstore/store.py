@@ -1,23 +1,25 @@
 """A store as its one writer sees it. Nothing reaches the disk but by a commit, and a commit is atomic."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
-from typing import Self
+from typing import Protocol, Self
 
+import msgspec
 import numpy as np
 
 from ..config.store import Limits, StoreSettings, TableName
 from ..config.units import parse_size
 from ..errors import StoreError
 from . import eviction, folder
-from .database import Primary
+from .database import Change, Primary
 from .erasures import Erasures
 from .journal import Journal
 from .reader import StoreReader
 from .records import Field, StoredTable, TableInfo
 from .section import Section
+from .shards import LAYOUT, Layout
 from .table import Table
 
 CACHE_SHARE = 1 / 2
@@ -26,6 +28,16 @@ COMMIT_SHARE = 1 / 6
 PENDING_ENTRY_BYTES = 512
 CHECKED_CHUNKS = 64
 """A writer checks this much (256 MB) before it changes a byte, and the rest as it reads."""
+
+
+class Tables(Protocol):
+    """What learning needs of a store."""
+
+    def table(
+        self, name: TableName, fields: list[Field], share: float, usual: Limits | None = None
+    ) -> Table: ...
+
+    def end_step(self, work: Callable[[], None] | None = None) -> None: ...
 
 
 class Store:
@@ -46,11 +58,11 @@ class Store:
             self._used = not new
             opened.callback(lambda: None if self._used else folder.vacate(path, keep_folder=existed))
             folder.sign(lock)
-            self._database = Primary(path, self._memory, create=new)
-            opened.callback(self._database.close)
+            self.database = Primary(path, self._memory, create=new)
+            opened.callback(self.database.close)
             if new:
                 folder.mark(path)
-            self._journal = Journal(self._database)
+            self._journal = Journal(self.database)
             opened.callback(self._journal.close)
             self.erasures = Erasures(path)
             self._opened = opened.pop_all()
@@ -58,8 +70,8 @@ class Store:
     def table(self, name: TableName, fields: list[Field], share: float, usual: Limits | None = None) -> Table:
         """Open or make a table, with this share of the cache. Configured limits replace the `usual`."""
         if name not in self.tables:
-            stored = StoredTable.load(self._database, name)
-            stored = stored or StoredTable(self._database, name, TableInfo(fields))
+            stored = StoredTable.load(self.database, name)
+            stored = stored or StoredTable(self.database, name, TableInfo(fields))
             if stored.info.fields != fields:
                 raise StoreError(
                     f"the {name} of {self.path} are stored as {stored.info.fields}, not {fields}"
@@ -81,12 +93,34 @@ class Store:
         changed = sum(table.changed * table.stored.dtype.itemsize for table in self.tables.values())
         return changed + len(self._journal.pending) * PENDING_ENTRY_BYTES > self._memory * COMMIT_SHARE
 
-    def commit(self) -> None:
-        """Copy all changes and write them in the background."""
+    def lookups(self) -> dict[tuple[str, str], int]:
+        """How often each table's cache had a row, a `hit`, and how often not, a `miss`."""
+        tables = list(self.tables.items())
+        return {(name, "hit"): t.hits for name, t in tables} | {
+            (name, "miss"): t.misses for name, t in tables
+        }
+
+    @property
+    def layout(self) -> Layout:
+        """As of the last commit."""
+        self.wait()
+        return Layout.of(self.database)
+
+    def set_layout(self, layout: Layout) -> None:
+        self._journal.pending[LAYOUT] = msgspec.json.encode(layout)
+
+    def commit(self, staged: Path | None = None) -> None:
+        """Copy all changes and write them in the background: to the database, or else to a `staged` file."""
         self._journal.await_write()
         then = self.on_commit() if self.on_commit else None
         self._used = True
-        self._journal.write([table.take_changes() for table in self.tables.values()], then)
+        self._journal.write([table.take_changes() for table in self.tables.values()], then, staged)
+
+    def rewrite(self, changes: Iterable[Change]) -> None:
+        """Make changes in key order at once, beneath tables that are not open, and free the space."""
+        self._used = True
+        self.database.ingest(changes)
+        self.database.compact(b"", b"\xff")
 
     def wait(self) -> None:
         """Return when the last commit is durable."""
@@ -100,38 +134,38 @@ class Store:
         if eviction.is_due(table, now):
             self.commit()
             self.wait()
-            eviction.evict(table, self._database, now)
+            eviction.evict(table, self.database, now)
 
     def erase(self, name: str, hashes: list[int]) -> None:
         """Commit, then wipe from RAM and disk the rows of the listed erasures with these hashes."""
         self.commit()
         self.wait()
         table = self.tables.get(name)
-        if not (stored := table.stored if table else StoredTable.load(self._database, name)):
+        if not (stored := table.stored if table else StoredTable.load(self.database, name)):
             return
         _, rows = stored.fetch(np.unique(np.array([*hashes, *stored.info.aliases.values()], np.uint64)))
         rows = rows.take(self.erasures.covers_names(name, rows.names))
         stored.info.erased += len(rows.keys)
-        self._database.write([*stored.remove(rows), stored.pack_info()])
+        self.database.write([*stored.remove(rows), stored.pack_info()])
         if table:
             slots = table.cache.lookup(rows.keys)
             table.cache.drop(slots[slots >= 0])
         # Every listed key, since an evicted row may linger in a file too.
         keys = sorted(stored.disk_keys(np.array([*hashes, *rows.keys.tolist()], np.uint64)))
-        self._database.compact(keys[0], keys[-1] + b"\xff")
+        self.database.compact(keys[0], keys[-1] + b"\xff")
 
     def scrub(self, section: str) -> None:
         """Commit, then wipe from the disk what has been deleted from a section."""
         self.commit()
         self.wait()
         prefix = self.section(section).prefix
-        self._database.compact(prefix, prefix + b"\xff")
+        self.database.compact(prefix, prefix + b"\xff")
 
     def close(self) -> None:
         """Changes made since the last commit are dropped, and so is a new store that never had one."""
         with self._opened:
             self.wait()
-            self._database.flush()  # readers then have no log to replay
+            self.database.flush()  # readers then have no log to replay
             with folder.explained(self.path):
                 folder.mark(self.path, self._journal.durable, len(self.erasures.entries))
 

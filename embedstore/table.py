@@ -10,12 +10,11 @@ from ..config.store import Limits
 from .admission import AdmissionSketch
 from .cache import RowCache, Slots, stamp
 from .journal import Journal
-from .records import MAX_PAGES, Changed, Keys, Names, Rows, StoredTable, as_bytes, names_of
+from .records import MAX_PAGES, Changed, Keys, Names, Rows, StoredTable, as_bytes, distinct, names_of
 from .section import Section
 
 DROP_SHARE = 8
 """A full cache drops an eighth of its rows at once."""
-KEY_STRIDE = 0x9E3779B97F4A7C15
 
 
 class Admitted(NamedTuple):
@@ -79,7 +78,7 @@ class Table:
         self.hits += len(keys) - len(missed)
         self.misses += len(missed)
         if len(missed):
-            self._add(self.stored.fetch(_distinct(keys[missed]))[1])
+            self._add(self.stored.fetch(distinct(keys[missed]))[1])
             slots[missed] = self.cache.lookup(keys[missed])
         return slots
 
@@ -128,7 +127,7 @@ class Table:
             clashes = np.flatnonzero(owners != names)
             if not len(clashes):
                 return keys, slots
-            self.info.aliases |= {names[i].decode(): (int(keys[i]) + KEY_STRIDE) % 2**64 for i in clashes}
+            self.info.aliases |= {names[i].decode(): _next_key(int(keys[i])) for i in clashes}
 
     def _create(self, keys: Keys, names: Names) -> Slots:
         rows = Rows(keys, names, np.zeros(len(keys), self.stored.dtype))
@@ -159,7 +158,6 @@ class Table:
         return slots[idle & (self.cache.commit[slots] <= self._journal.durable)]
 
 
-def _distinct(keys: Keys) -> Keys:
-    """Sorted. `np.unique` takes ten times as long."""
-    keys = np.sort(keys)
-    return keys[np.r_[True, keys[1:] != keys[:-1]]]
+def _next_key(key: int) -> int:
+    """It keeps the upper half, and so stays in its shard."""
+    return key & ~0xFFFFFFFF | (key + 0x9E3779B9) & 0xFFFFFFFF

@@ -36,13 +36,14 @@ class Draft:
     """A generation being written. Arrays grow by appending, so that none has to fit in memory."""
 
     def __init__(self, path: Path, number: int) -> None:
-        self.path, self.number = path, number
+        self.path, self.number = path.absolute(), number
         self._arrays: dict[str, ArrayInfo] = {}
 
     def append(self, name: str, array: NDArray[Any]) -> None:
+        mode = "ab" if name in self._arrays else "wb"  # a process that died may have begun it
         info = self._arrays.setdefault(name, ArrayInfo(array.dtype.str, [0, *array.shape[1:]]))
         info.shape[0] += len(array)
-        with (self.path / name).open("ab") as file:
+        with (self.path / name).open(mode) as file:
             file.write(np.ascontiguousarray(array, info.dtype).reshape(-1).view(np.uint8).data)
 
     def append_texts(self, name: str, texts: pl.Series) -> None:
@@ -65,6 +66,10 @@ class Draft:
             if name.startswith(prefix):
                 os.link(earlier.path / name, self.path / name)
                 self._arrays[name] = info
+
+    def join(self, other: "Draft") -> None:
+        """Take over the arrays that another process has written through its copy of this draft."""
+        self._arrays = other._arrays | self._arrays
 
     def seal(self, facts: object) -> "Generation":
         """`facts` is whatever else readers need, as a msgspec struct."""

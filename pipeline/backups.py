@@ -3,12 +3,9 @@
 from pathlib import Path
 from typing import get_args
 
-from ..config.store import StoreSettings
 from ..embedstore import backup as records
-from ..embedstore.store import Store
 from ..indexer.generations import Generations, Kind
-from .forgetting import apply_erasures
-from .totals import SECTION, load_totals
+from .forgetting import wipe
 
 
 def backup(store: Path, out: Path) -> None:
@@ -25,7 +22,4 @@ def restore(source: Path, store: Path, *, replace: bool = False) -> None:
             Generations(draft, kind).follow(Generations(store, kind))
 
     records.restore(source, store, renumber, replace=replace)
-    with Store(store, StoreSettings()) as restored:
-        totals = load_totals(restored.section(SECTION))
-        totals.erasures_applied = 0  # the list is now that of two stores
-        apply_erasures(restored, totals)
+    wipe(store, again=True)  # the list is now that of two stores

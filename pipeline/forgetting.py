@@ -2,11 +2,14 @@
 
 import shutil
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import polars as pl
 
 from ..config.store import StoreSettings
+from ..embedstore import sharding
 from ..embedstore.folder import StoreBusyError
 from ..embedstore.reader import StoreReader
 from ..embedstore.records import names_of
@@ -34,9 +37,7 @@ def forget(store: Path, users: list[str], items: list[str]) -> bool:
             if time.monotonic() > deadline:
                 return False
             try:
-                with Store(store, StoreSettings()) as writable:
-                    shutil.rmtree(store / SCRATCH, ignore_errors=True)  # a killed writer leaves it behind
-                    apply_erasures(writable, load_totals(writable.section(SECTION)))
+                wipe(store)
             except StoreBusyError:
                 time.sleep(0.05)
             reader.refresh()
@@ -53,13 +54,23 @@ def strangers(store: Path, table: str, ids: list[str]) -> list[str]:
     return [id_ for id_, found in zip(ids, known, strict=True) if not found]
 
 
-def apply_erasures(store: Store, totals: Totals) -> None:
+def wipe(store: Path, *, again: bool = False) -> None:
+    """`apply_erasures`, to a store that has no writer; with `again`, from the start of the list."""
+    with Store(store, StoreSettings()) as writable:
+        shutil.rmtree(store / SCRATCH, ignore_errors=True)  # a killed writer leaves it behind
+        totals = load_totals(writable.section(SECTION))
+        if again:
+            totals.erasures_applied = 0
+        apply_erasures(writable, totals, partial(sharding.erase, writable))
+
+
+def apply_erasures(store: Store, totals: Totals, erase: Callable[[str, list[int]], None]) -> None:
     """Wipe what has been listed since the last time. Interrupted, it is simply done again."""
     store.erasures.refresh()
     if not (new := store.erasures.entries[totals.erasures_applied :]):
         return
     for table in sorted({table for table, _ in new}):
-        store.erase(table, [key for name, key in new if name == table])
+        erase(table, [key for name, key in new if name == table])
         if table == "users":
             rejects.purge(store, totals.rejects)
     totals.erasures_applied += len(new)

@@ -3,31 +3,38 @@
 import logging
 import threading
 import time
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ..config.serving import IndexSettings
 from ..embedstore.reader import StoreReader
 from ..embedstore.records import Keys
+from ..embedstore.sharding import settle
 from ..errors import GyrecError, StoreError
 from ..indexer.generation import Draft, Generation
 from ..indexer.generations import Generations, UnfitError
-from ..indexer.items.builder import ItemBuilder, check
+from ..indexer.items.builder import ItemBuilder, Piece, check
 from ..indexer.items.facts import Basis, Facts
 from ..trainer.spherical.state import SECTION, load_state
 
 MAX_TRACKED = 2_000_000
 """Changed keys that are worth remembering; past this, a full build follows."""
 LEAST_PAUSE = 0.1
+Spread = Callable[[Callable[[Any], Any], list[Any]], list[Any]]
+"""A `map` that runs in other processes."""
 _log = logging.getLogger(__name__)
 
 
 class Publisher:
     """After its first generation it builds only what it has been told has changed."""
 
-    def __init__(self, store: Path, settings: IndexSettings) -> None:
+    def __init__(self, store: Path, settings: IndexSettings, spread: Spread | None = None) -> None:
+        self._spread = spread
         self._store, self._settings, self._generations = store, settings, Generations(store, "recommend")
         self._last: Generation | None = None
         self._reader: StoreReader | None = None
@@ -62,14 +69,17 @@ class Publisher:
         earlier, self._last = self._last, None  # if this build fails, the next one is full
         changed = None if noted is None else np.unique(np.concatenate([np.empty(0, np.uint64), *noted]))
         with self._reading() as reader:
-            basis, users, items = _basis(reader), reader.table("users"), reader.table("items")
+            settle(reader)
+            basis = _basis(reader)
             opened = self._open(self._generations.pointer().latest)
             latest = opened.facts(Facts) if opened else None
             tried = basis in (latest and latest.basis, self._held_back)
-            if not (basis and users and items) or (tried and not (always or noted)):
+            if not (basis and reader.table("users")) or (tried and not (always or noted)):
                 self._last = earlier
                 return None
-            builder = ItemBuilder(items, users, basis, self._settings)
+            builder = _builder(reader, basis, self._settings)
+            if self._spread:
+                builder.share_out = partial(self._share_out, builder)
 
             def build(draft: Draft) -> Facts:
                 # Someone else may have published, and pruned the files that would be shared.
@@ -105,6 +115,16 @@ class Publisher:
                 pause = max(self._settings.interval - took if self._generations.numbers() else 0, LEAST_PAUSE)
         self._reader = None
 
+    def _share_out(self, builder: ItemBuilder, piece: Piece, draft: Draft, arguments: list[Any]) -> list[Any]:
+        assert self._spread
+        if len(arguments) < 2:
+            return [piece(builder, draft, argument) for argument in arguments]
+        work = partial(_do_piece, self._store.resolve(), builder.basis, self._settings, piece, draft)
+        results, copies = zip(*self._spread(work, arguments), strict=True)
+        for copy in copies:
+            draft.join(copy)
+        return list(results)
+
     def _reading(self) -> AbstractContextManager[StoreReader]:
         if not self._reader:
             return StoreReader(self._store)
@@ -116,6 +136,20 @@ class Publisher:
             return self._generations.open(number) if number else None
         except StoreError:
             return None  # a damaged generation is simply replaced
+
+
+def _builder(reader: StoreReader, basis: Basis, settings: IndexSettings) -> ItemBuilder:
+    items, users = reader.table("items"), reader.table("users")
+    assert items and users
+    return ItemBuilder(items, users, basis, settings)
+
+
+def _do_piece(
+    store: Path, basis: Basis, settings: IndexSettings, piece: Piece, draft: Draft, argument: Any
+) -> tuple[Any, Draft]:
+    """In another process. It may see a later commit, whose changes the next generation holds in any case."""
+    with StoreReader(store) as reader:
+        return piece(_builder(reader, basis, settings), draft, argument), draft
 
 
 def _basis(reader: StoreReader) -> Basis | None:

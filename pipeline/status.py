@@ -53,6 +53,7 @@ class Status(msgspec.Struct):
     users: int
     items: int
     generation: int
+    shards: int
     now: str | None
     half_life: str
     popularity_weight: float
@@ -91,6 +92,7 @@ def read_status(reader: StoreReader) -> Status:
         users=tables["users"].rows if "users" in tables else 0,
         items=tables["items"].rows if "items" in tables else 0,
         generation=next((indices[kind].generation for kind in ("recommend", "search") if kind in indices), 0),
+        shards=len(reader.shards) or 1,
         now=datetime.fromtimestamp(now // 1000, UTC).isoformat() if now else None,
         half_life=HALF_LIVES[blend.half_life],
         popularity_weight=sum(blend.weights[TASTES:]) / max(sum(blend.weights[:TASTES]), 1e-3),

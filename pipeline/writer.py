@@ -4,7 +4,7 @@ import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -17,8 +17,8 @@ from ..errors import StoreError
 from ..stream.batch import Batch
 from ..stream.sources import open_sources, without_dead_letters
 from ..trainer.spherical.kernel import one_core
-from ..trainer.spherical.learner import Learner
 from . import rejects
+from .engines import open_engine
 from .forgetting import apply_erasures
 from .interrupts import uninterrupted
 from .operating.attendant import Attendant
@@ -43,7 +43,7 @@ class Writer:
         with ExitStack() as opened:
             opened.enter_context(one_core())
             self.store = opened.enter_context(Store(path, self.settings.store))
-            self.learner = Learner(self.store, self.settings.model, self.settings.compute)
+            self.learner = opened.enter_context(closing(open_engine(self.store, self.settings)))
             self.totals = load_totals(self.store.section(SECTION))
             self._remembered = remembered
             if without_dead_letters(sources, self.settings.kafka):
@@ -90,7 +90,9 @@ class Writer:
             self._unsaved |= bool(len(batch.events) or len(batch.rejects) or batch.positions)
             live = self._follow and self.remaining < BACKLOG_EVENTS
             due = self._committed_at + (LIVE_COMMIT_SECONDS if live else BACKLOG_COMMIT_SECONDS)
-            if self._unsaved and (self.store.needs_commit or time.monotonic() >= due):
+            if self._unsaved and (
+                self.store.needs_commit or self.learner.needs_commit or time.monotonic() >= due
+            ):
                 self.store.commit()
 
     def commit(self) -> None:
@@ -132,9 +134,8 @@ class Writer:
                 raise
 
     def _tidy(self) -> None:
-        apply_erasures(self.store, self.totals)
-        for table in (self.learner.users, self.learner.items):
-            self.store.evict(table, self.learner.now)
+        apply_erasures(self.store, self.totals, self.learner.erase)
+        self.learner.evict()
 
     def _without_erased(self, events: pl.DataFrame) -> pl.DataFrame:
         if not (erasures := self.store.erasures).entries:
@@ -144,18 +145,17 @@ class Writer:
         )
 
     def _add_state(self) -> Callable[[], None]:
-        self.learner.save()
+        finish = self.learner.save()
         self.totals.remembered = self._remembered
         self.store.section(SECTION).save(KEY, self.totals)
         positions: Mapping[str, bytes] = self._positions
         for key, position in positions.items():
             self.store.section(POSITIONS).put(key, position)
-        items = self.learner.items
-        changed = items.cache.keys[items.changed_slots()]
         self._positions, self._unsaved = {}, False
         self._committed_at = started = time.monotonic()
 
         def announce() -> None:
+            changed = finish()
             self.source.committed(positions)
             self.on_durable(changed, time.monotonic() - started)
 

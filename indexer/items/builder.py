@@ -1,9 +1,11 @@
 """Building a generation of the items from one commit, a segment at a time, so in bounded memory."""
 
 import secrets
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...config.serving import IndexSettings
 from ...embedstore.records import Keys, Rows, StoredTable
@@ -24,12 +26,22 @@ FETCH_CHUNK = 16_384
 RESCORE_MS, RESCORE_EVENTS_PER_ITEM = 60_000, 0.25
 """After this much event time or learning, all items get a new prior, and search is tuned again."""
 LEAST_SPREAD, JUDGED_ITEMS = 0.01, 100
+Piece = Callable[["ItemBuilder", Draft, Any], Any]
+
+
+class Written(NamedTuple):
+    segments: list[Segment]
+    total: NDArray[np.float64]
+    learned: int
+    """The sum and the number of the directions in them."""
 
 
 class ItemBuilder:
     def __init__(self, items: StoredTable, users: StoredTable, basis: Basis, settings: IndexSettings) -> None:
         self._items, self._users, self._settings = items, users, settings
-        self._facts = Facts(basis, [], items.info.rows, 1.0)
+        self.share_out: Callable[[Piece, Draft, list[Any]], list[Any]] = self._do_here
+        """Does pieces of work that write different arrays, and returns their results."""
+        self.basis, self._facts = basis, Facts(basis, [], items.info.rows, 1.0)
 
     def build(self, draft: Draft, earlier: Generation | None, changed: Keys | None) -> Facts:
         """`changed` holds the sorted keys of the items that may differ from `earlier`, if they are known."""
@@ -41,9 +53,10 @@ class ItemBuilder:
                 facts.rescored, facts.tunings = before.scoring, before.tunings
             self._keep(draft, earlier, plan)
             chunks = np.split(plan.keys, range(FETCH_CHUNK, len(plan.keys), FETCH_CHUNK))
-            new = self._write(draft, (self._items.fetch(keys)[1] for keys in chunks))
+            new = self._judged([self._write(draft, (self._items.fetch(keys)[1] for keys in chunks))])
         else:
-            plan, new = None, self._write(draft, self._items.scan())
+            parts = list(range(len(self._items.parts)))
+            plan, new = None, self._judged(self.share_out(ItemBuilder._write_part, draft, parts))
             draft.append("centres", self._centres(draft, new))
         facts.segments += new
         self._add(draft, new)
@@ -73,7 +86,13 @@ class ItemBuilder:
             else:
                 self._score(draft, segment)
 
-    def _write(self, draft: Draft, chunks: Iterable[Rows]) -> list[Segment]:
+    def _do_here(self, piece: Piece, draft: Draft, arguments: list[Any]) -> list[Any]:
+        return [piece(self, draft, argument) for argument in arguments]
+
+    def _write_part(self, draft: Draft, number: int) -> Written:
+        return self._write(draft, self._items.parts[number].scan())
+
+    def _write(self, draft: Draft, chunks: Iterable[Rows]) -> Written:
         segments: list[Segment] = []
         dim = self._facts.basis.dim
         total, learned = np.zeros(dim), 0
@@ -90,9 +109,12 @@ class ItemBuilder:
             draft.append(f"{name}.counted_at", rows.fields["counted_at"])
             segments[-1].rows += len(rows.keys)
             total, learned = total + vectors.sum(axis=0), learned + int(vectors.any(axis=1).sum())
-        if learned >= JUDGED_ITEMS:
-            self._facts.spread = 1 - float(np.linalg.norm(total) / learned)
-        return segments
+        return Written(segments, total, learned)
+
+    def _judged(self, parts: list[Written]) -> list[Segment]:
+        if (learned := sum(part.learned for part in parts)) >= JUDGED_ITEMS:
+            self._facts.spread = 1 - float(np.linalg.norm(sum(part.total for part in parts)) / learned)
+        return [segment for part in parts for segment in part.segments]
 
     def _centres(self, draft: Draft, segments: list[Segment]) -> Floats:
         """None where the items are searched exactly."""
@@ -109,18 +131,22 @@ class ItemBuilder:
         """All that is derived from the rows of new segments."""
         for name, kind in (("prior", "f4"), ("trending", "f4"), ("live", "?")):
             draft.append(name, np.empty(0, kind))  # there may be no items at all
-        centres = draft.read("centres")
+        scored = []
         for segment in segments:
             draft.append("live", np.ones(segment.rows, bool))
-            prior = self._score(draft, segment)
-            if len(centres):
-                from .approximate import encode
-
-                codes, cells = encode(centres, draft.read(f"{segment.name}.vectors"), prior)
-                draft.append(f"{segment.name}.codes", codes)
-                draft.append(f"{segment.name}.cells", cells)
+            scored.append((segment.name, self._score(draft, segment)))
+        if len(draft.read("centres")):
+            self.share_out(ItemBuilder._encode, draft, scored)
         for name, head in (("prior", "head"), ("trending", "trending.head")):
             draft.append(head, _largest(draft.read(name), draft.read("live")))
+
+    def _encode(self, draft: Draft, scored: tuple[str, Floats]) -> None:
+        from .approximate import encode
+
+        name, prior = scored
+        codes, cells = encode(draft.read("centres"), draft.read(f"{name}.vectors"), prior)
+        draft.append(f"{name}.codes", codes)
+        draft.append(f"{name}.cells", cells)
 
     def _score(self, draft: Draft, segment: Segment) -> Floats:
         """Write what changes for every item as time passes and the blend learns. Returns the priors."""

@@ -94,7 +94,7 @@ def replay(
         raise InputError("no event lies in that window, so nothing was promoted")
     report("publishing", 0, None)
     _continue_numbering(store, successor)
-    Publisher(successor, resolve(layer).index).publish()
+    Publisher(successor, settings.index, writer.learner.spread).publish()
     if promote:
         report("promoting", 0, None)
         dead_letters = asked.kafka.dead_letters

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
-from ...config.layers import Layer, resolve
+from ...config.layers import Layer
 from ...embedstore.records import Keys
 from ...errors import StoreError
 from ...indexer.catalog import apply_once
@@ -36,9 +36,9 @@ class Shift:
         self._sources, self._store, self._layer = sources, store, layer
         self._posts: set[Future[Rejections]] = set()
         self._lock, self._open = threading.Lock(), True
-        self.publisher = Publisher(store, resolve(layer).index)
         with ExitStack() as opened:
             self.writer = opened.enter_context(Writer(store, sources, layer, follow=True))
+            self.publisher = Publisher(store, self.writer.settings.index, self.writer.learner.spread)
             self.writer.commit()  # so that there is a store to read
             self.publisher.resume()
             if catalog and listed is not None:
@@ -90,5 +90,4 @@ class Shift:
         metrics = self._server.metrics
         self.publisher.note(changed)
         metrics.commit_seconds.observe(seconds)
-        for name, table in list(self.writer.store.tables.items()):
-            metrics.cache_lookups |= {(name, "hit"): table.hits, (name, "miss"): table.misses}
+        metrics.cache_lookups |= self.writer.store.lookups() | self.writer.learner.shard_lookups()

@@ -1,9 +1,7 @@
 """Continuous learning. While the kernel learns one step on its thread, the next one's rows are fetched."""
 
-import copy
 from functools import partial
 
-import msgspec
 import numpy as np
 import polars as pl
 
@@ -11,14 +9,14 @@ from ...config.compute import ComputeSettings
 from ...config.model import ModelSettings
 from ...embedstore.cache import Slots
 from ...embedstore.records import Keys
-from ...embedstore.store import Store
+from ...embedstore.store import Tables
 from ...embedstore.table import Admitted, Table
 from ...ranking.rows import item_fields, user_fields
 from ...stream.pairs import Histories, make_pairs
 from . import kernel, popularity
 from .fitting import Fitter
 from .judge import Trials
-from .state import KEY, SECTION, load_state
+from .state import State
 from .trials import draw_trials
 
 FIRST_STEP, STEP_GROWTH = 64, 128
@@ -27,14 +25,16 @@ SMOOTHING_PAIRS = 20_000
 
 
 class Learner:
-    """What it learns depends on the seed, the batches and the cores alone: not on memory, timing or restarts."""
+    """What it learns depends on the seed, the batches and the cores: not on memory, timing or restarts."""
 
-    def __init__(self, store: Store, settings: ModelSettings, compute: ComputeSettings) -> None:
+    def __init__(
+        self, store: Tables, state: State, settings: ModelSettings, compute: ComputeSettings
+    ) -> None:
         self._store, self._settings = store, settings
         self._fitter = Fitter(settings, compute)
         self.users = store.table("users", user_fields(settings.dim), 0.5)
         self.items = store.table("items", item_fields(settings.dim), 0.5)
-        self.state = load_state(store.section(SECTION))
+        self.state = state
         self.users.lent = self.items.lent = {"vector", "adagrad"}
 
     @property
@@ -47,15 +47,6 @@ class Learner:
             step = events.slice(done, max(self.state.events // STEP_GROWTH, FIRST_STEP))
             self._step(step)
             done += len(step)
-
-    def save(self) -> None:
-        """Put the state into the commit that is open."""
-        own = {
-            name: copy.copy(getattr(self.state, name))
-            for name in ("events", "positives", "watermark", "pool")
-        }
-        # The rest of the state is the kernel's, and may be some steps behind.
-        self._store.section(SECTION).save_later(KEY, lambda: msgspec.structs.replace(self.state, **own))
 
     def _step(self, events: pl.DataFrame) -> None:
         state, users, items = self.state, self.users, self.items

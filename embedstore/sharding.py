@@ -1,0 +1,159 @@
+"""Writing to a sharded store: its one checkpoint, and changing the number of shards.
+
+A checkpoint has three steps. Each shard stages its changes in a file. The store's own commit, which holds the
+sources' positions, names that checkpoint, and so decides it. Then each shard takes its file in. A shard that
+is opened after a crash takes in the file that was decided on, and drops any other.
+"""
+
+import heapq
+import secrets
+import shutil
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from itertools import chain, takewhile
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from ..config.compute import MAX_SHARDS
+from ..config.store import StoreSettings
+from ..errors import InputError, StoreError
+from . import folder
+from .database import MB, Change, Primary
+from .reader import StoreReader
+from .records import StoredTable, TableInfo
+from .shards import LAYOUT, SHARDS, Layout, first_key, shard_of
+from .store import Store
+
+UNSHARDED = ("features",)
+"""The search model's table, which one process writes whole."""
+SETTLING_SECONDS = 120
+COPY_MEMORY = 256 * MB
+
+
+class ShardStore(Store):
+    def __init__(self, path: Path, settings: StoreSettings, checkpoint: int) -> None:
+        """As of the `checkpoint` that the whole store is at."""
+        folder.check_format(path)
+        super().__init__(path, settings)
+        try:
+            self.take_in(checkpoint)
+        except BaseException:
+            self.close()
+            raise
+
+    def stage(self, checkpoint: int) -> None:
+        """Nothing may touch the rows until this checkpoint is taken in."""
+        self.set_layout(Layout(checkpoint=checkpoint))
+        self.commit(self._staged(checkpoint))
+        self.wait()
+
+    def take_in(self, checkpoint: int) -> None:
+        """Doing it twice does no harm."""
+        if self.layout.checkpoint != checkpoint and self._staged(checkpoint).exists():
+            self.database.take_in(self._staged(checkpoint))
+            self._journal.recount()
+        if (own := self.layout.checkpoint) != checkpoint:
+            raise StoreError(f"{self.path} is damaged; restore a backup (checkpoint {own}, not {checkpoint})")
+        for file in self.path.glob("*.staged"):
+            file.unlink()
+
+    def _staged(self, checkpoint: int) -> Path:
+        return self.path / f"{checkpoint}.staged"
+
+
+def opened_shards(store: Store) -> Iterator[ShardStore]:
+    """One at a time, in this process."""
+    layout = store.layout
+    for path in layout.paths(store.path):
+        with ShardStore(path, store.settings, layout.checkpoint) as shard:
+            yield shard
+
+
+def erase(store: Store, name: str, hashes: list[int]) -> None:
+    """`Store.erase`, also in the shards."""
+    for each in chain([store], opened_shards(store)):
+        each.erase(name, hashes)
+
+
+def settle(reader: StoreReader) -> None:
+    """Move a reader on until it shows one checkpoint, finishing that if its writer has died."""
+    deadline = time.monotonic() + SETTLING_SECONDS
+    while not reader.is_whole:
+        if time.monotonic() > deadline:
+            raise StoreError(f"the shards of {reader.path} are still taking in a checkpoint; try again")
+        time.sleep(0.05)
+        with suppress(folder.StoreBusyError), Store(reader.path, StoreSettings()) as store:
+            _recover(store)
+        reader.refresh()
+
+
+def reshard(store: Store, count: int) -> None:
+    """Copy the rows, switch to the copy in one commit, and remove the old ones. 1 means no shards."""
+    if not 1 <= count <= MAX_SHARDS:
+        raise InputError(f"a store has 1 to {MAX_SHARDS} shards, not {count}")
+    tidy(store)
+    if count == max(store.layout.count, 1):
+        return
+    _recover(store)
+    layout = Layout(count, secrets.token_hex(4)) if count > 1 else Layout()
+    with StoreReader(store.path) as reader, folder.explained(store.path):
+        tables = [table for table in reader.tables() if table.name not in UNSHARDED]
+        moved: list[Iterable[Change]]
+        if count > 1:
+            _split(tables, layout.paths(store.path))
+            moved = [_removals(store.database, tables)]
+        else:
+            moved = [*(t.database.items(t.prefix) for t in tables), [t.pack_info() for t in tables]]
+        store.rewrite(heapq.merge(*moved, [(LAYOUT, msgspec.json.encode(layout))]))
+    tidy(store)
+
+
+def tidy(store: Store) -> None:
+    """Remove the shards that are not in use: those of before, or of a copy that was cut short."""
+    for path in set((store.path / SHARDS).glob("*")) - set(store.layout.paths(store.path)):
+        shutil.rmtree(path)
+
+
+def _recover(store: Store) -> None:
+    for _ in opened_shards(store):
+        pass
+
+
+def _split(tables: Sequence[StoredTable], paths: list[Path]) -> None:
+    for number, path in enumerate(paths):
+        path.mkdir(parents=True)
+        (path / folder.ERASURES).symlink_to(Path("..", "..", folder.ERASURES))
+        with closing(Primary(path, COPY_MEMORY, create=True)) as database:
+            for table in tables:
+                _copy_range(table, database, number, len(paths))
+            database.flush()
+        folder.mark(path)
+    for parent in paths[0].parents[:2]:
+        folder.sync(parent)
+
+
+def _copy_range(table: StoredTable, database: Primary, number: int, count: int) -> None:
+    whole = table.info
+    info = TableInfo(whole.fields, uses=whole.uses, oldest=whole.oldest)
+    if number == 0:  # exits are not kept by key
+        info = msgspec.structs.replace(whole, rows=0, size=0, sweep=None)
+    info.aliases = {
+        name: key for name, key in whole.aliases.items() if shard_of(np.uint64(key), count) == number
+    }
+    first, end = (table.prefix + first_key(n, count) for n in (number, number + 1))
+    records = takewhile(lambda record: record[0] < end, table.database.items(table.prefix, first))
+    part = StoredTable(database, table.name, info)
+    database.ingest(heapq.merge(records, [part.pack_info()]))
+    for rows in part.scan():
+        info.rows, info.size = info.rows + len(rows.keys), info.size + part.size_of(rows)
+    database.write([part.pack_info()])
+
+
+def _removals(database: Primary, tables: Sequence[StoredTable]) -> Iterator[Change]:
+    """Of all that the store's own database holds of these tables."""
+    spans = [table.pack_info()[0] for table in tables]
+    spans += [prefix for table in tables for prefix in (table.prefix, f"{table.name}.admission:".encode())]
+    return ((key, None) for prefix in sorted(spans) for key, _ in database.items(prefix))

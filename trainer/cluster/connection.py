@@ -1,0 +1,51 @@
+"""Joining a Ray cluster, or starting a private one. The connection lasts as long as the process."""
+
+import logging
+import os
+import secrets
+import signal
+import threading
+from importlib.util import find_spec
+from unittest.mock import patch
+
+from ...config.compute import MAX_SHARDS, ComputeSettings
+from ...errors import InputError
+
+LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+"""Whoever reaches a Ray cluster can run code on it."""
+NO_HTTP = {"http_proxy": "none://", "no_proxy": "localhost"}
+"""Even with its statistics off, Ray's head would ask the cloud's metadata service where it runs."""
+
+
+def connect(compute: ComputeSettings) -> int:
+    """Returns the number of nodes that can work."""
+    if not find_spec("ray"):
+        raise InputError("this needs Ray: install gyrec[ray], or give --engine local")
+    address = compute.address or os.environ.get("RAY_ADDRESS", "")
+    if "://" in address:
+        raise InputError(f"give Ray's head as HOST:PORT, not {address}, and run gyrec on one of its nodes")
+    private = {} if address else {**LOOPBACK, **NO_HTTP, "RAY_AUTH_MODE": "token"}
+    with patch.dict(os.environ, private and {**private, "RAY_AUTH_TOKEN": secrets.token_hex()}):
+        import ray
+
+        if not ray.is_initialized():
+            _join(address, compute)
+    kind = "CPU" if compute.device == "cpu" else "GPU"
+    if not (nodes := sum(node["Alive"] and kind in node["Resources"] for node in ray.nodes())):
+        raise InputError(f"no node of the Ray cluster has a {kind}")
+    return min(nodes, MAX_SHARDS)
+
+
+def _join(address: str, compute: ComputeSettings) -> None:
+    import ray
+
+    on_sigterm = signal.getsignal(signal.SIGTERM)
+    own = {} if address else {"num_cpus": compute.cores, "include_dashboard": False}
+    try:
+        ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **own)
+    except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+        wanted = f"join the Ray cluster at {address}" if address else "start Ray"
+        raise InputError(f"cannot {wanted}: {str(error).strip().splitlines()[0]}") from error
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_sigterm)  # Ray's handler would exit without a commit

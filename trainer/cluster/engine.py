@@ -1,0 +1,190 @@
+"""The driver's side: events go out to workers by user, and are kept until a checkpoint covers them."""
+
+import copy
+import logging
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+import polars as pl
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from ...config import Settings
+from ...embedstore.records import Keys
+from ...embedstore.store import Store
+from ...errors import GyrecError, StoreError
+from ...stream.batch import BATCH_EVENTS
+from ..spherical.state import KEY, SECTION, load_state
+from .crew import SPREAD, Crew
+from .worker import Round
+
+T = TypeVar("T")
+FIRST_ROUND, ROUND_GROWTH = 1024, 8
+"""A round holds an eighth of the events so far: young vectors move fast, and workers must agree on them."""
+ROUNDS_AHEAD, ATTEMPTS = 2, 5
+_log = logging.getLogger(__name__)
+
+
+class RayEngine:
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self._store, self._settings, self._layout = store, settings, store.layout
+        self.state = load_state(store.section(SECTION))
+        self.needs_commit = False
+        self.moved = 0
+        """Bytes of rows between the present workers and the shards, as of the last checkpoint."""
+        self._crew, self._pairs = Crew(), self.state.pairs
+        self._waiting: list[pl.DataFrame] = []
+        self._unsaved: list[Round] = []
+        self._running: deque[list[Any]] = deque()
+        self._sizes: dict[str, int] = {}
+        self._lookups: dict[tuple[str, str], int] = {}
+        try:
+            self._surely(lambda: None)
+        except BaseException:
+            self._crew.disband()
+            raise
+
+    def learn(self, events: pl.DataFrame) -> None:
+        if len(events):
+            self._waiting.append(events)
+            self._send(partly=False)
+
+    def save(self) -> Callable[[], Keys]:
+        """Stage a checkpoint and name it in the open commit. Once that is durable, call the result."""
+        self._send(partly=True)
+        layout = msgspec.structs.replace(self._layout, checkpoint=self._layout.checkpoint + 1)
+        changed = self._surely(lambda: self._stage(layout.checkpoint))
+        self._store.set_layout(layout)
+        self._store.section(SECTION).save(KEY, self.state)
+
+        def finish() -> Keys:
+            self._layout, self._unsaved, self.needs_commit = layout, [], False
+            self._surely(self._take_in)
+            return changed
+
+        return finish
+
+    def erase(self, name: str, hashes: list[int]) -> None:
+        self._store.erase(name, hashes)  # it begins with a checkpoint
+        self._surely(lambda: ray.get([shard.erase.remote(name, hashes) for shard in self._crew.shards]))
+
+    def evict(self) -> None:
+        """The shards do, at each checkpoint."""
+
+    def shard_lookups(self) -> dict[tuple[str, str], int]:
+        return self._lookups
+
+    def close(self) -> None:
+        with suppress(GyrecError, RayError):  # a shard that is not closed is as after a crash
+            self._store.wait()
+            ray.get([shard.close.remote() for shard in self._crew.shards], timeout=60)
+        self._crew.disband()
+
+    @staticmethod
+    def spread(work: Callable[[Any], T], arguments: list[Any]) -> list[T]:
+        """It asks for no cores, since workers may hold them all."""
+        task = ray.remote(_call).options(num_cpus=0, **SPREAD)
+        try:
+            return ray.get([task.remote(work, argument) for argument in arguments])
+        except RayError as error:
+            raise _own(error) or StoreError(f"the Ray cluster failed: {_cause(error)}") from error
+
+    def _send(self, *, partly: bool) -> None:
+        """Send the full rounds that are waiting and, if `partly`, the rest."""
+        state = self.state
+        while waiting := sum(map(len, self._waiting)):
+            self._store.wait()  # for the shards to take in the last checkpoint
+            size = min(max(state.events // ROUND_GROWTH, FIRST_ROUND), BATCH_EVENTS * len(self._crew.workers))
+            if waiting < size and not partly:
+                return
+            events = pl.concat(self._waiting, how="diagonal")
+            events, self._waiting = events.head(size), [events.slice(size)]
+            before = copy.copy(state.watermark)
+            now = state.watermark.advance(events["timestamp"].to_numpy(), events["user_id"])
+            round_ = Round(events, state.events, before, now, self._sizes)
+            self._surely(lambda: self._start(round_))  # noqa: B023
+            self._unsaved.append(round_)
+            state.events, state.positives = (
+                state.events + len(events),
+                state.positives + int(events["label"].sum()),
+            )
+
+    def _start(self, round_: Round) -> None:
+        workers, count, calls = self._crew.workers, round_.count, []
+        lanes = round_.events["user_id"].hash() % len(workers)
+        for lane, worker in enumerate(workers):
+            if len(own := round_.events.filter(lanes == lane)):
+                calls.append(worker.learn.remote(round_._replace(events=own, count=count)))
+                count += len(own)
+        self._running.append(calls)
+        self._await_rounds(ROUNDS_AHEAD)
+
+    def _await_rounds(self, left: int) -> None:
+        while len(self._running) > left:
+            self.needs_commit |= any(ray.get(self._running.popleft()))
+
+    def _stage(self, checkpoint: int) -> Keys:
+        self._await_rounds(0)
+        states, moved = zip(*ray.get([worker.report.remote() for worker in self._crew.workers]), strict=True)
+        changed = np.concatenate(ray.get([shard.stage.remote(checkpoint) for shard in self._crew.shards]))
+        # Each worker has judged its own users, who are a fair sample. The busiest speaks for all.
+        self.state = msgspec.structs.replace(
+            max(states, key=lambda state: state.judge.trials),
+            **{name: getattr(self.state, name) for name in ("events", "positives", "watermark")},
+            pairs=self._pairs + sum(state.pairs for state in states),
+        )
+        self.moved = sum(moved)
+        return changed
+
+    def _take_in(self) -> None:
+        checkpoint, now = self._layout.checkpoint, self.state.watermark.now
+        counts = ray.get([shard.take_in.remote(checkpoint, now) for shard in self._crew.shards])
+        self._sizes, self._lookups = (
+            {key: sum(each[key] for each in kind) for key in kind[0]} for kind in zip(*counts, strict=True)
+        )
+
+    def _surely(self, action: Callable[[], T]) -> T:
+        """After a loss, new actors open the last checkpoint, learn all since, and do the action again."""
+        for attempt in range(1, ATTEMPTS + 1):
+            try:
+                if not self._crew.workers:
+                    self._restart()
+                return action()
+            except RayError as error:
+                self._crew.disband()
+                if own := _own(error):
+                    raise own from error
+                if attempt == ATTEMPTS:
+                    cause = f"the last checkpoint is intact: {_cause(error)}"
+                    raise StoreError(f"the Ray cluster failed {ATTEMPTS} times in a row; {cause}") from error
+                _log.warning("going back to the last checkpoint: %s", _cause(error))
+        raise AssertionError
+
+    def _restart(self) -> None:
+        self._running.clear()
+        self._pairs = self.state.pairs
+        self._crew.start(self._store.path, self._layout, self.state, self._settings)
+        self._take_in()
+        for round_ in self._unsaved:
+            self._start(round_)
+
+
+def _call(work: Callable[[Any], T], argument: Any) -> T:
+    return work(argument)
+
+
+def _own(error: BaseException) -> GyrecError | None:
+    """What an actor refused for a reason that trying again does not mend, such as a full disk."""
+    while isinstance(error, RayTaskError):
+        error = error.cause
+    return error if isinstance(error, GyrecError) else None
+
+
+def _cause(error: BaseException) -> str:
+    while isinstance(error, RayTaskError):
+        error = error.cause
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"

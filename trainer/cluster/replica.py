@@ -1,0 +1,127 @@
+"""A worker's copy of the rows that one round of events needs. To the learner it is a table."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+import ray
+from numpy.typing import NDArray
+
+from ...embedstore.cache import RowCache, Slots
+from ...embedstore.records import Field, Keys, Rows, distinct, hash_names, names_of
+from ...embedstore.shards import shard_of
+from ...embedstore.table import Admitted
+from ...embedstore.worker import Worker
+from .merging import Records
+from .shard import Push
+
+ROOM = 2**26
+"""Bytes, to begin with."""
+
+
+class Replica:
+    def __init__(self, name: str, fields: list[Field], shards: list[Any], kernel: Worker) -> None:
+        self._name, self._shards, self._kernel = name, shards, kernel
+        self.cache = RowCache(np.dtype(fields), ROOM)
+        self.lent: set[str] = set()
+        self.clock = self.size = 0
+        """Events of the whole cluster so far, and the rows of the whole table at the last checkpoint."""
+        self.moved = 0
+        """Bytes of rows, both ways."""
+        self._begin_round()
+
+    def __len__(self) -> int:
+        return max(self.size, len(self.cache))
+
+    def __getitem__(self, field: str) -> NDArray[Any]:
+        return self.cache.columns[field]
+
+    def reserve(self, ids: pl.Series, now: int) -> None:
+        """Ask the shards to admit these ids, without waiting. One request a round serves all of its steps."""
+        names = names_of(ids)
+        owners = shard_of(hash_names(names), len(self._shards))
+        for number in np.unique(owners).tolist():
+            own = owners == number
+            asked = self._shards[number].admit.remote(self._name, ids.filter(own), now, self.clock)
+            self._reserved.append((names[own], asked))
+
+    def admit(self, ids: pl.Series, now: int) -> Admitted:
+        self._receive()
+        names = names_of(ids).tolist()
+        if not self._keys.keys() >= set(names):
+            self.reserve(ids.filter([name not in self._keys for name in names]), now)
+            self._receive()
+        keys = np.fromiter(map(self._keys.__getitem__, names), np.uint64, len(names))
+        slots, arrived = self.cache.lookup(keys), np.isin(self._fresh, keys)
+        fresh, self._fresh = self._fresh[arrived], self._fresh[~arrived]
+        self.mark_changed(slots)
+        return Admitted(keys, slots, self.cache.lookup(fresh))
+
+    def find(self, keys: Keys) -> Slots:
+        self._receive()
+        slots = self.cache.lookup(keys)
+        if not len(missed := np.setdiff1d(distinct(keys[slots < 0]), self._absent, assume_unique=True)):
+            return slots
+        owners = shard_of(missed, len(self._shards))
+        asked = [self._shards[n].find.remote(self._name, missed[owners == n]) for n in np.unique(owners)]
+        for rows in ray.get(asked):
+            self._add(rows)
+        self._absent = np.r_[self._absent, missed[self.cache.lookup(missed) < 0]]
+        return self.cache.lookup(keys)
+
+    def held(self, field: str) -> NDArray[Any]:
+        """Of all the rows of this round so far."""
+        self._receive()
+        return self[field][self.cache.occupied()]
+
+    def mark_changed(self, slots: Slots) -> None:
+        self.cache.commit[slots[slots >= 0]] = 1
+
+    def attach(self, slots: Slots, numbers: NDArray[np.int64], pages: NDArray[Any]) -> None:
+        if len(slots):
+            self._pages.append((self.cache.keys[slots], numbers, pages))
+
+    def end_round(self, *, shared: bool) -> list[Push]:
+        """The changes for each shard. Other workers change the rows of a `shared` table too."""
+        self._receive()
+        cache, count, pushes = self.cache, len(self._shards), []
+        slots = np.concatenate([np.empty(0, np.int64), *(slots for slots, _ in self._pulled)])
+        before = np.concatenate([np.empty(0, cache.dtype), *(fields for _, fields in self._pulled if shared)])
+        owners = np.where(cache.commit[slots], shard_of(cache.keys[slots], count), -1)
+        for number in range(count):
+            own = owners == number
+            after = cache.read(slots[own], cache.dtype)
+            pages = [
+                (keys[theirs], numbers[theirs], contents[theirs])
+                for keys, numbers, contents in self._pages
+                if (theirs := shard_of(keys, count) == number).any()
+            ]
+            pushes.append(
+                Push(self._name, cache.keys[slots[own]], before[own] if shared else None, after, pages)
+            )
+            self.moved += after.nbytes * (1 + shared)
+        cache.drop(slots)
+        self._begin_round()
+        return pushes
+
+    def _begin_round(self) -> None:
+        self._reserved: list[tuple[NDArray[np.object_], Any]] = []
+        self._keys: dict[bytes, int] = {}
+        self._fresh = self._absent = np.empty(0, np.uint64)
+        self._pulled: list[tuple[Slots, Records]] = []
+        self._pages: list[tuple[Keys, NDArray[np.int64], NDArray[Any]]] = []
+
+    def _receive(self) -> None:
+        for names, asked in self._reserved:
+            keys, rows, fresh = ray.get(asked)
+            self._keys.update(zip(names.tolist(), keys.tolist(), strict=True))
+            self._fresh = np.r_[self._fresh, fresh]
+            new = self.cache.lookup(rows.keys) < 0
+            self._add(rows if new.all() else rows.take(new))
+        self._reserved = []
+
+    def _add(self, rows: Rows) -> None:
+        if len(self.cache) + len(rows.keys) > len(self.cache.keys):
+            self._kernel.wait()  # the arrays are about to move
+        self._pulled.append((self.cache.add(rows, 1), rows.fields))
+        self.moved += rows.fields.nbytes

@@ -1,0 +1,118 @@
+"""The one writer of a range of keys, as a Ray actor."""
+
+import math
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from ...config import Settings
+from ...config.store import UNLIMITED, Limits, TableName
+from ...config.units import parse_size
+from ...embedstore.cache import Slots
+from ...embedstore.folder import MARKER, StoreBusyError
+from ...embedstore.records import Field, Keys, Rows
+from ...embedstore.sharding import ShardStore
+from ...embedstore.table import Table
+from ...errors import StoreError
+from ..spherical.kernel import first_vectors
+from .merging import Records, merged
+
+HANDOVER_SECONDS = 60
+"""How long an actor that was given up may still hold the shard."""
+
+
+class Push(NamedTuple):
+    table: str
+    keys: Keys
+    before: Records | None
+    """None for rows that only this worker changes."""
+    after: Records
+    pages: list[tuple[Keys, NDArray[np.int64], NDArray[Any]]]
+
+
+class Shard:
+    def open(self, path: Path, count: int, checkpoint: int, settings: Settings) -> None:
+        if not (path / MARKER).exists():
+            raise StoreError(f"a Ray node does not see {path}; every node needs the store at that path")
+        self._model, self._count, self._limits = settings.model, count, settings.store.limits
+        own, deadline = (
+            msgspec.structs.replace(settings.store, limits={}),
+            time.monotonic() + HANDOVER_SECONDS,
+        )
+        while True:
+            try:
+                self._store = ShardStore(path, own, checkpoint)
+                return
+            except StoreBusyError:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.1)
+
+    def table(self, name: TableName, fields: list[Field], share: float, usual: Limits | None) -> None:
+        limits = self._limits.get(name, usual or Limits())
+        size = limits.max_bytes
+        own = {
+            "max_rows": math.ceil(limits.max_rows / self._count),
+            "max_bytes": size if size == UNLIMITED else str(math.ceil(parse_size(size) / self._count)),
+        }
+        self._store.table(name, fields, share, msgspec.structs.replace(limits, **own))
+
+    def admit(self, name: str, ids: pl.Series, now: int, clock: int) -> tuple[Keys, Rows, Keys]:
+        """Each id's key, their rows, and which are new. The `clock` keeps uses comparable across shards."""
+        table = self._store.tables[name]
+        table.info.uses = max(table.info.uses, clock)
+        keys, slots, fresh = table.admit(ids, now)
+        new = table.cache.keys[fresh]
+        table["vector"][fresh] = first_vectors(new, self._model.dim, self._model.seed)
+        return keys, self._copy(table, np.unique(slots)), new
+
+    def find(self, name: str, keys: Keys) -> Rows:
+        table = self._store.tables[name]
+        return self._copy(table, table.find(keys))
+
+    def push(self, pushes: list[Push]) -> bool:
+        """Returns whether changes fill their part of the memory."""
+        for name, keys, before, after, pages in pushes:
+            table = self._store.tables[name]
+            slots = table.find(keys)
+            table.mark_changed(slots)
+            if before is not None:
+                after = merged(table.cache.read(slots, after.dtype), before, after)
+            for field in after.dtype.names or ():
+                table[field][slots] = after[field]
+            for owners, numbers, contents in pages:
+                table.attach(table.cache.lookup(owners), numbers, contents)
+        self._store.end_step()
+        return self._store.needs_commit
+
+    def stage(self, checkpoint: int) -> Keys:
+        """Returns the changed items."""
+        items = self._store.tables["items"]
+        changed = items.cache.keys[items.changed_slots()]
+        self._store.stage(checkpoint)
+        return changed
+
+    def take_in(self, checkpoint: int, now: int) -> tuple[dict[str, int], dict[tuple[str, str], int]]:
+        """Then it evicts, since just now no worker holds a row. Returns the tables' sizes and lookups."""
+        store = self._store
+        store.take_in(checkpoint)
+        for table in store.tables.values():
+            store.evict(table, now)
+        return {name: len(table) for name, table in store.tables.items()}, store.lookups()
+
+    def erase(self, name: str, hashes: list[int]) -> None:
+        self._store.erasures.refresh()
+        self._store.erase(name, hashes)
+
+    def close(self) -> None:
+        self._store.close()
+
+    def _copy(self, table: Table, slots: Slots) -> Rows:
+        slots, cache = slots[slots >= 0], table.cache
+        self._store.end_step()
+        return Rows(cache.keys[slots], cache.names[slots], cache.read(slots, np.dtype(table.info.fields)))
