@@ -56,6 +56,9 @@ def read_unlearned(
     growing: bool,
 ) -> Reading:
     """The events after `positions`, and within `span`, that no `earlier` span has taken."""
+    if not growing:  # a named column must be in every file, whose events would else be spent without queries
+        columns = {"query": "query"} | settings.input.columns
+        settings = replace(settings, input=replace(settings.input, columns=columns))
     # A span asks for what a topic still holds, so an offset that has expired is no loss.
     lenient = replace(settings, kafka=replace(settings.kafka, on_gap="earliest"))
 

@@ -299,7 +299,8 @@ def test_a_bare_log_in_chinese_is_enough(tmp_path):
 @pytest.mark.parametrize(
     ("events", "options", "cause"),
     [
-        (OLD.drop("query"), {}, "no positive event has a query"),
+        (OLD.drop("query"), {}, "has no column query"),
+        (OLD.with_columns(query=pl.lit("")), {}, "no positive event has a query"),
         (OLD, {"device": "cuda:99"}, "cannot use the device cuda:99"),
         (OLD, {"since": "soon"}, "no time"),
         (OLD, {"since": "2030-01-01"}, "no positive event"),

@@ -85,6 +85,15 @@ def test_a_day_whose_queries_are_not_found_is_refused_and_can_be_given_again(sto
     assert learn(write("c", renamed + lines([3])), store) == 3
 
 
+def test_a_file_without_the_query_column_is_refused_beside_one_that_has_it(store, write):
+    searched = write("searched", HEADER.upper() + lines([1]))
+    renamed = write("renamed", HEADER.replace("query", "term") + lines([2], item=2))
+    with pytest.raises(api.InputError, match=r"renamed.csv has no column query.*term.*--column query=NAME"):
+        learn([searched, renamed], store)
+    assert learn([searched, write("browsed", HEADER + lines([3], query=""))], store) == 2
+    assert learn(renamed, store, columns={"query": "term"}) == 3
+
+
 def test_beside_a_stream_clicks_without_queries_and_half_lines_wait(store, write, caplog):
     text = HEADER + lines([1])
     assert beside_a_stream(write("live", text), store).events_read == 1
