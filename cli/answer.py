@@ -39,12 +39,15 @@ def recommend(
     from ..pipeline.exporting import recommendations
     from ..serving.recommender import Recommender
     from ..serving.stock import Filter
-    from ..stream.tables import read_table
 
     if (user is None) == (users is None):
         raise InputError("give either --user ID or --users FILE")
     columns = o.input_options(column)["columns"]
-    ids = read_table(users, ["user_id"], columns=columns)["user_id"] if users else pl.Series([user])
+    ids = pl.Series([user])
+    if users:
+        from ..stream.tables import read_table
+
+        ids = read_table(users, ["user_id"], columns=columns)["user_id"]
     filter_, compute = Filter(category or ()), resolve(gather(None, compute={"threads": threads})).compute
     with closing(Recommender(store)) as recommender, progress() as report:
         frames = recommendations(recommender, ids, k, filter_, report if out else None, compute)

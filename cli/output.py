@@ -44,9 +44,9 @@ def configure_logging() -> None:
 
 def show(frames: Iterable["pl.DataFrame"], out: Path | None) -> None:
     """Write a file, or print aligned columns."""
-    from ..stream.tables import write_table
-
     if out:
+        from ..stream.tables import write_table
+
         write_table(frames, out)
         return
     for number, frame in enumerate(frames):
