@@ -7,7 +7,7 @@ such as κ and squared norms keep with length one.
 import math
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 Array = Any
 
@@ -25,30 +25,64 @@ def inner(x: Array, y: Array) -> Array:
     return (x * y).sum(-1)[..., None]
 
 
-def _ratio(u: Array, series: tuple[float, float, float], sphere: Callable, ball: Callable) -> Array:
-    """f(√u)/√u, continued through zero to negative u."""
-    xp = library(u)
-    size = abs(u)
-    root = xp.sqrt(size.clip(min=_SERIES / 2))
-    closed = xp.where(u > 0, sphere(root), ball(root)) / root
-    return xp.where(size < _SERIES, 1 + u * (series[0] + u * (series[1] + u * series[2])), closed)
+class _Curve(NamedTuple):
+    """A function f of r = √|u|, with one form for u > 0 and one for u < 0. It is flat beyond `span` of u."""
+
+    sphere: Callable
+    ball: Callable
+    slope: Callable
+    """f' from u and f/r."""
+    series: tuple[float, float, float]
+    """Of f/r in u, after the 1."""
+    span: tuple[float, float]
+
+
+def _ratio(u: Array, curve: _Curve) -> Array:
+    """f/r, continued through zero. Its derivative is spelled out, at half the cost of autograd's."""
+    xp, (a, b, c) = library(u), curve.series
+    tracked, u = u, u.detach() if xp.__name__ == "torch" else u
+    small = (size := abs(u)) < _SERIES
+    root = xp.sqrt(size.clip(min=_SERIES))
+    closed = xp.where(u > 0, curve.sphere(root), curve.ball(root)) / root
+    ratio = xp.where(small, 1 + u * (a + u * (b + u * c)), closed)
+    if not getattr(tracked, "requires_grad", False):
+        return ratio
+    held = u.clip(*curve.span)
+    slope = curve.slope(held, ratio) * (held == u)
+    return ratio + xp.where(small, a + u * (2 * b + 3 * c * u), (slope - ratio) / (2 * u)) * (tracked - u)
+
+
+_TAN = _Curve(
+    lambda r: library(r).tan(r.clip(max=math.pi / 2 - MARGIN)),
+    lambda r: library(r).tanh(r).clip(max=1 - MARGIN),
+    lambda u, ratio: 1 + u * ratio * ratio,
+    (1 / 3, 2 / 15, 17 / 315),
+    (-(math.atanh(1 - MARGIN) ** 2), (math.pi / 2 - MARGIN) ** 2),
+)
+_ARTAN = _Curve(
+    lambda r: library(r).atan(r),
+    lambda r: library(r).atanh(r.clip(max=1 - MARGIN)),
+    lambda u, _: 1 / (1 + u),
+    (-1 / 3, 1 / 5, -1 / 7),
+    (-((1 - MARGIN) ** 2), math.inf),
+)
+_ARSIN = _Curve(
+    lambda r: library(r).asin(r.clip(max=1 - 1e-7)),
+    lambda r: library(r).log(r + (r * r + 1) ** 0.5),  # torch does not vectorise asinh
+    lambda u, _: (1 - u) ** -0.5,
+    (1 / 6, 3 / 40, 5 / 112),
+    (-math.inf, (1 - 1e-7) ** 2),
+)
 
 
 def exp_scale(square: Array, k: Array) -> Array:
     """tan_κ(r)/r at r² = `square`: what exp₀ multiplies a vector by. It stops at the margin."""
-    xp = library(square)
-    return _ratio(
-        k * square,
-        (1 / 3, 2 / 15, 17 / 315),
-        lambda r: xp.tan(r.clip(max=math.pi / 2 - MARGIN)),
-        lambda r: xp.tanh(r).clip(max=1 - MARGIN),
-    )
+    return _ratio(k * square, _TAN)
 
 
 def log_scale(square: Array, k: Array) -> Array:
     """tan_κ⁻¹(r)/r at r² = `square`: what log₀ multiplies a point by."""
-    xp = library(square)
-    return _ratio(k * square, (-1 / 3, 1 / 5, -1 / 7), xp.atan, lambda r: xp.atanh(r.clip(max=1 - MARGIN)))
+    return _ratio(k * square, _ARTAN)
 
 
 def tan(x: Array, k: Array) -> Array:
@@ -116,14 +150,8 @@ def distance_from_products(xx: Array, xy: Array, yy: Array, k: Array) -> Array:
 
 def distance_from_chord(chord: Array, k: Array) -> Array:
     """From the square of the half chord."""
-    xp, chord = library(chord), chord.clip(min=_TINY)
-    arc = _ratio(
-        k * chord,
-        (1 / 6, 3 / 40, 5 / 112),
-        lambda r: xp.asin(r.clip(max=1 - 1e-7)),
-        lambda r: xp.log(r + xp.sqrt(r * r + 1)),  # torch does not vectorise asinh
-    )
-    return 2 * xp.sqrt(chord) * arc
+    chord = chord.clip(min=_TINY)
+    return 2 * library(chord).sqrt(chord) * _ratio(k * chord, _ARSIN)
 
 
 def distance(x: Array, y: Array, k: Array) -> Array:

@@ -87,3 +87,10 @@ def test_identities_hold_on_numpy_arrays(k, seed):
     assert (st.distance(x, z, k) <= st.distance(x, y, k) + st.distance(y, z, k) + 1e-9).all()
     a, b = st.translation(st.inner(v, v), st.inner(v, y), st.inner(y, y), k)
     np.testing.assert_allclose(a * v + b * y, st.log0(st.add(x, y, k), k), atol=1e-8)
+
+
+@pytest.mark.parametrize("function", [st.exp_scale, st.log_scale, st.distance_from_chord])
+def test_spelled_out_derivatives_are_the_numerical_ones_on_both_sides_of_each_margin(function):
+    products = [-30, -9.7, -9.6, -1, -0.99, -0.011, -0.009, 0, 1e-6, 0.009, 0.011, 0.99, 1.01, 2.45, 2.46, 30]
+    k = torch.tensor(products, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(function, (torch.ones_like(k, requires_grad=True), k), rtol=1e-4)
