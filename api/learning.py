@@ -28,6 +28,8 @@ class Options(TypedDict, total=False):
     positive: Sequence[str] | None
     date_order: Literal["auto", "day-first", "month-first"] | None
     on_overlap: Literal["stop", "newer"] | None
+    features: Sequence[str] | None
+    repeats: bool | None
     preset: Preset | None
     dim: int | None
     seed: int | None
@@ -86,7 +88,8 @@ def layer_of(options: Options, **sections: Mapping[str, Any]) -> Layer:
         options.get("settings"),
         input={key: options.get(key) for key in ("columns", "date_order", "on_overlap")}
         | {"positive": listed(options.get("positive") or ())},
-        model={key: options.get(key) for key in ("preset", "dim", "seed")},
+        model={key: options.get(key) for key in ("preset", "dim", "seed", "repeats")}
+        | {"features": listed(options.get("features") or ())},
         compute={key: options.get(key) for key in ("threads", "device", "engine")},
         store={"memory": options.get("memory")},
         **sections,

@@ -1,6 +1,6 @@
 """Answers as data frames."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Self, TypedDict, Unpack
 
@@ -29,16 +29,36 @@ class Recommender:
     def __init__(self, store: Place) -> None:
         self._inner = recommender.Recommender(Path(store))
 
-    def recommend(self, users: Iterable[str], k: int = 10, **filters: Unpack[Filters]) -> pl.DataFrame:
-        """`user_id`, `rank`, `item_id`, `score`, for one user or many."""
-        self._inner.refresh()
-        ids = pl.Series(listed(users), dtype=pl.String)
-        return pl.concat(recommendations(self._inner, ids, k, filter_of(filters)))
+    def recommend(
+        self,
+        users: Iterable[str],
+        k: int = 10,
+        *,
+        repeats: bool | None = None,
+        features: Mapping[str, str] | None = None,
+        **filters: Unpack[Filters],
+    ) -> pl.DataFrame:
+        """`user_id`, `rank`, `item_id`, `score`, for one user or many.
 
-    def recommend_after(self, items: Iterable[str], k: int = 10, **filters: Unpack[Filters]) -> pl.DataFrame:
+        `repeats` overrides the store's `model.repeats`. `features` are those of this visit, by column.
+        """
+        self._inner.refresh()
+        ids, filter_ = pl.Series(listed(users), dtype=pl.String), filter_of(filters)._replace(repeats=repeats)
+        return pl.concat(recommendations(self._inner, ids, k, filter_, features=features))
+
+    def recommend_after(
+        self,
+        items: Iterable[str],
+        k: int = 10,
+        *,
+        repeats: bool | None = None,
+        features: Mapping[str, str] | None = None,
+        **filters: Unpack[Filters],
+    ) -> pl.DataFrame:
         """`rank`, `item_id`, `score`, for an anonymous visitor with these recent items, oldest first."""
         self._inner.refresh()
-        return as_frame(self._inner.recommend_after([listed(items)], k, filter_of(filters)))
+        filter_ = filter_of(filters)._replace(repeats=repeats)
+        return as_frame(self._inner.recommend_after([listed(items)], k, filter_, features=features))
 
     def similar(self, item: str, k: int = 10, **filters: Unpack[Filters]) -> pl.DataFrame:
         """`rank`, `item_id`, `score`, for the nearest items by cosine."""

@@ -53,7 +53,7 @@ def with_gyrec(url, client):
     from gyrec.config import InputSettings, KafkaSettings, StoreSettings
     from gyrec.embedstore.store import Store
     from gyrec.ranking.rows import item_fields, user_fields
-    from gyrec.stream.pairs import Histories, make_pairs
+    from gyrec.stream.pairs import FIELDS, Histories, make_pairs
     from gyrec.stream.sources import open_sources
 
     started, made, rng = time.perf_counter(), 0, np.random.default_rng(0)
@@ -66,7 +66,7 @@ def with_gyrec(url, client):
             for batch in source.batches():
                 events = batch.events
                 slots, keys = users.admit(events["user_id"], 0).slots, items.admit(events["item_id"], 0).keys
-                histories = Histories(*(users[n] for n in ("history", "length", "last", "burst", "burst_at")))
+                histories = Histories(*(users[n] for n in FIELDS))
                 made += len(events) + len(
                     make_pairs(slots, keys, events["timestamp"].to_numpy(), histories, 0, rng).items
                 )

@@ -27,11 +27,15 @@ def recommend(
     users: Annotated[Path | None, typer.Option(metavar="FILE", help="A table with a user_id column.")] = None,
     k: o.K = 10,
     category: Category = None,
+    repeats: o.Repeats = None,
+    feature: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Of this visit, such as device=phone.")
+    ] = None,
     column: o.Column = None,
     threads: o.Threads = None,
     out: o.Out = None,
 ) -> None:
-    """Recommend items that a user has not had yet. An unknown user gets what is trending."""
+    """Recommend items, by default new to the user. An unknown user gets what is trending."""
     import polars as pl
 
     from ..config.layers import gather, resolve
@@ -48,9 +52,11 @@ def recommend(
         from ..stream.tables import read_table
 
         ids = read_table(users, ["user_id"], columns=columns)["user_id"]
-    filter_, compute = Filter(category or ()), resolve(gather(None, compute={"threads": threads})).compute
+    filter_ = Filter(category or (), repeats=repeats)
+    features = o.named(feature, "--feature takes NAME=VALUE, such as device=phone")
+    compute = resolve(gather(None, compute={"threads": threads})).compute
     with closing(Recommender(store)) as recommender, progress() as report:
-        frames = recommendations(recommender, ids, k, filter_, report if out else None, compute)
+        frames = recommendations(recommender, ids, k, filter_, report if out else None, compute, features)
         with closing(frames):  # its threads end before the store closes
             show(frames if out else _with_titles(frames, recommender), out)
         _mention_if_empty(category, recommender)

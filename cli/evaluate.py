@@ -40,6 +40,8 @@ def evaluate(
     column: o.Column = None,
     positive: o.Positive = None,
     date_order: o.DateOrder = None,
+    feature: o.Feature = None,
+    repeats: o.Repeats = None,
     preset: o.Preset = None,
     dim: o.Dim = None,
     seed: o.Seed = None,
@@ -50,13 +52,26 @@ def evaluate(
     shared = {"since": since, "until": until, "config": config} | o.input_options(
         column, positive, date_order
     )
-    own = {"out": out or None, "k": k, "horizon": horizon, "max_events": max_events, "catalog": catalog}
-    own |= {"preset": preset, "dim": dim, "seed": seed, "memory": memory}
+    own: dict[str, Any] = {
+        "out": out or None,
+        "k": k,
+        "horizon": horizon,
+        "max_events": max_events,
+        "catalog": catalog,
+    }
+    own |= {
+        "preset": preset,
+        "dim": dim,
+        "seed": seed,
+        "memory": memory,
+        "features": feature or None,
+        "repeats": repeats,
+    }
     given = {name: value for name, value in own.items() if value is not None}
     if store is None:
         _recommender(sources, {"out": REPORTS} | given | shared, as_json)
     elif given:
-        option = "-k" if (name := min(given)) == "k" else f"--{name.replace('_', '-')}"
+        option = {"k": "-k", "features": "--feature"}.get(name := min(given), f"--{name.replace('_', '-')}")
         raise InputError(f"--store scores a search model, and {option} is for the recommender; leave one out")
     else:
         _search(sources, store, shared, as_json)

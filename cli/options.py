@@ -13,7 +13,8 @@ Sources = Annotated[
 Store = Annotated[Path, Option("--store", metavar="DIR", help="The store's folder.")]
 Config = Annotated[Path | None, Option("--config", metavar="FILE", help="A TOML file of settings.")]
 Catalog = Annotated[
-    Path | None, Option("--catalog", metavar="FILE", help="item_id, with title, category and in_stock.")
+    Path | None,
+    Option("--catalog", metavar="FILE", help="item_id, with title, category, brand and in_stock."),
 ]
 Column = Annotated[
     list[str] | None,
@@ -34,6 +35,15 @@ Preset = Annotated[
 ]
 Dim = Annotated[int | None, Option("--dim", help="Length of a vector.  [default: 128]")]
 Seed = Annotated[int | None, Option("--seed", help="One seed gives one result.  [default: 0]")]
+Repeats = Annotated[
+    bool | None,
+    Option(
+        "--repeats/--no-repeats", help="Also recommend what a user has had.  [default: as the store, or no]"
+    ),
+]
+Feature = Annotated[
+    list[str] | None, Option("--feature", metavar="COLUMN", help="A column to learn from, such as device.")
+]
 Memory = Annotated[
     str | None, Option("--memory", metavar="SIZE", help="RAM for the store, such as 512MB.  [default: 1GB]")
 ]
@@ -59,10 +69,16 @@ def input_options(
     on_overlap: str | None = None,
 ) -> dict[str, Any]:
     """The `input` section as the options give it."""
-    columns = {}
-    for mapping in column or ():
-        name, _, yours = mapping.partition("=")
-        if not (name.strip() and yours.strip()):
-            raise InputError(f"--column takes NAME=YOURS, such as user_id=CustomerID, not {mapping!r}")
-        columns[name.strip()] = yours.strip()
+    columns = named(column, "--column takes NAME=YOURS, such as user_id=CustomerID")
     return {"columns": columns, "positive": positive, "date_order": date_order, "on_overlap": on_overlap}
+
+
+def named(options: list[str] | None, usage: str) -> dict[str, str]:
+    """Of an option that is given as NAME=VALUE."""
+    values = {}
+    for option in options or ():
+        name, _, value = option.partition("=")
+        if not (name.strip() and value.strip()):
+            raise InputError(f"{usage}, not {option!r}")
+        values[name.strip()] = value.strip()
+    return values

@@ -39,6 +39,8 @@ def run(
     positive: o.Positive = None,
     date_order: o.DateOrder = None,
     on_overlap: o.OnOverlap = None,
+    feature: o.Feature = None,
+    repeats: o.Repeats = None,
     preset: o.Preset = None,
     dim: o.Dim = None,
     seed: o.Seed = None,
@@ -54,7 +56,7 @@ def run(
     layer = gather(
         config,
         input=o.input_options(column, positive, date_order, on_overlap),
-        model={"preset": preset, "dim": dim, "seed": seed},
+        model={"preset": preset, "dim": dim, "seed": seed, "features": feature, "repeats": repeats},
         store={"memory": memory},
         compute={"threads": threads, "device": device, "engine": engine},
         http=_http(host, port, api_key_file, allow_unauthenticated),

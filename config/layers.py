@@ -63,7 +63,7 @@ def _read_environment() -> Layer:
     layers = []
     for name, text in os.environ.items():
         if name.startswith(ENV_PREFIX) and "__" in name:
-            value: Any = text.split(",") if name.endswith("__POSITIVE") else text
+            value: Any = text.split(",") if name.endswith(("__POSITIVE", "__FEATURES")) else text
             for key in reversed(name.removeprefix(ENV_PREFIX).lower().split("__")):
                 value = {key: value}
             layers.append(value)

@@ -4,8 +4,10 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
+from ..errors import InputError
 from .section import Section
 
+MAX_FEATURES = 8
 Preset = Literal["default", "paper"]
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {"alpha": 0.5, "beta": 0.75, "sharpness": 1.0, "replay": 0},
@@ -19,7 +21,7 @@ class ModelSettings(Section, frozen=True):
     dim: Annotated[int, Meta(ge=2, le=1024, description="Length of a vector; fixed for a store")] = 128
     alpha: Annotated[float, Meta(gt=0, le=100, description="Weight of alignment")] = 1.0
     beta: Annotated[float, Meta(ge=0, le=100, description="Weight of uniformity")] = 1.0
-    sharpness: Annotated[float, Meta(gt=0, le=10, description="Factor on squared distances")] = 1.5
+    sharpness: Annotated[float, Meta(gt=0, le=10, description="Factor on squared distances")] = 2.0
     learning_rate: Annotated[float, Meta(gt=0, le=100, description="Of row-wise Adagrad")] = 1.5
     retention: Annotated[
         float, Meta(gt=0, le=1, description="Share of Adagrad's sum that each update of a row keeps")
@@ -27,7 +29,19 @@ class ModelSettings(Section, frozen=True):
     batch_size: Annotated[int, Meta(ge=2, le=8192, description="Pairs that are each other's negatives")] = 128
     replay: Annotated[
         int, Meta(ge=0, le=64, description="Extra rounds of pairs drawn from the user's history per positive")
-    ] = 4
+    ] = 3
+    repeats: Annotated[
+        bool, Meta(description="Recommend items that a user has had, too; a request can say otherwise")
+    ] = False
+    features: Annotated[
+        tuple[str, ...], Meta(description="Columns of the events to learn from, such as device or country")
+    ] = ()
     seed: Annotated[
         int, Meta(ge=0, lt=2**63 - 1, description="Files learned with one seed repeat exactly")
     ] = 0
+
+    def __post_init__(self) -> None:
+        if len(self.features) > MAX_FEATURES:
+            raise InputError(f"model.features names {len(self.features)} columns; the most is {MAX_FEATURES}")
+        if len({name.strip().casefold() for name in self.features} - {""}) < len(self.features):
+            raise InputError(f"model.features has an empty name, or one name twice: {list(self.features)}")

@@ -9,7 +9,7 @@ from ..errors import InputError
 from .section import Section
 from .units import parse_duration, parse_size
 
-TableName = Literal["users", "items", "features"]
+TableName = Literal["users", "items", "traits", "features"]
 LEAST_MEMORY, UNLIMITED = 2**20, "none"
 
 

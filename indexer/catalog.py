@@ -2,6 +2,8 @@
 
 import hashlib
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
@@ -10,7 +12,8 @@ import polars as pl
 import pyarrow as pa
 
 from ..embedstore.records import Keys, hash_names, names_of
-from ..errors import InputError
+from ..errors import InputError, StoreError
+from ..ranking.rows import DESCRIPTION
 from .generation import Draft, Generation
 from .generations import Generations
 from .items.index import match
@@ -29,6 +32,8 @@ class Catalog:
         self.keys, self.in_stock, self.codes = (generation[name] for name in ("keys", "in_stock", "codes"))
         self.categories: list[str] = generation.texts("categories").to_pylist()
         """`codes` point into this list, which begins with the empty category."""
+        self.wording: Keys = generation["wording"]
+        """A hash of each item's id and description."""
         self._titles = generation.texts("titles")
 
     def locate(self, keys: Keys) -> Ints:
@@ -43,6 +48,37 @@ class Catalog:
     def categories_of(self, keys: Keys) -> list[str | None]:
         return [(row >= 0 and self.categories[self.codes[row]]) or None for row in self.locate(keys).tolist()]
 
+    def describe(self, keys: Keys) -> pl.DataFrame:
+        """`item_id` and `DESCRIPTION`; nulls for an item that is not listed."""
+        rows = self.locate(keys)
+        at = pa.array(rows, mask=rows < 0)
+        return pl.DataFrame(
+            {name: texts.take(at).cast(pa.large_string()) for name, texts in self._descriptions.items()}
+        )
+
+    @cached_property
+    def wording_bytes(self) -> int:
+        """How much the descriptions say."""
+        lengths = np.array([len(category) for category in self.categories])
+        texts = (self.generation[name] for name in ("titles", "brand") if name in self.generation)
+        return int(lengths[self.codes].sum()) + sum(map(len, texts))
+
+    def reworded_since(self, earlier: "Catalog") -> Keys:
+        """The keys of items that are new, gone, or described otherwise."""
+        at, found = match(earlier.keys, self.keys)
+        found[found] = earlier.wording[at[found]] == self.wording[found]
+        return np.union1d(self.keys[~found], np.delete(earlier.keys, at[found]))
+
+    @cached_property
+    def _descriptions(self) -> dict[str, pa.Array]:
+        texts = self.generation.texts
+        return {
+            "item_id": texts("ids"),
+            "title": self._titles,
+            "category": pa.DictionaryArray.from_arrays(self.codes, texts("categories")),
+            "brand": texts("brand") if "brand" in self.generation else pa.nulls(len(self.keys)),
+        }
+
     def are(self, kind: str) -> Mask:
         """Which rows are said to be of this kind."""
         if "kind" not in self.generation:
@@ -55,6 +91,22 @@ class Catalog:
         texts |= {name: self.generation.texts(name) for name in LABELS if name in self.generation}
         rows = pl.DataFrame({**texts, "category": category, "in_stock": self.in_stock})
         return pl.concat([_NO_LABELS, rows], how="diagonal")
+
+
+class LatestCatalog:
+    """A damaged catalog leaves the one before in use: it must stop neither learning nor publishing."""
+
+    def __init__(self, store: Path) -> None:
+        self._generations = Generations(store, "catalog")
+        self._catalog: Catalog | None = None
+
+    def get(self) -> Catalog | None:
+        with suppress(StoreError):
+            if self._generations.pointer().current != (
+                self._catalog.generation.number if self._catalog else 0
+            ):
+                self._catalog = Catalog(generation) if (generation := self._generations.current()) else None
+        return self._catalog
 
 
 def parse(texts: pl.DataFrame) -> pl.DataFrame:
@@ -120,6 +172,9 @@ def _write(draft: Draft, rows: pl.DataFrame) -> None:
     category = rows["category"].fill_null("")
     categories = pl.concat([pl.Series([""]), category]).unique().sort()
     draft.append("keys", rows["key"].to_numpy())
+    draft.append(
+        "wording", rows.select("item_id", *DESCRIPTION).cast(pl.String).fill_null("").hash_rows().to_numpy()
+    )
     draft.append_texts("ids", rows["item_id"])
     draft.append_texts("titles", rows["title"])
     for name in LABELS:

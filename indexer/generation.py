@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ..embedstore.folder import sync, write_atomically
 from ..errors import StoreError
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
 T = TypeVar("T")
 

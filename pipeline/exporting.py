@@ -1,7 +1,7 @@
 """A store's contents and answers as tables, a chunk at a time."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal, get_args
@@ -50,13 +50,14 @@ def recommendations(
     filter_: Filter,
     progress: Progress | None = None,
     compute: ComputeSettings | None = None,
+    features: Mapping[str, str] | None = None,
 ) -> Generator[pl.DataFrame, None, None]:
     """`user_id`, `rank`, `item_id`, `score`."""
     users, size = users.drop_nulls().unique(maintain_order=True), max(ANSWERS_PER_CHUNK // max(k, 20), 1)
 
     def answer(start: int) -> pl.DataFrame:
         chunk = users.slice(start, size)
-        answers = recommender.recommend(chunk.to_list(), k, filter_)
+        answers = recommender.recommend(chunk.to_list(), k, filter_, features=features)
         return as_frame(answers).insert_column(0, chunk.gather(answers.requests).alias("user_id"))
 
     starts = range(0, len(users), size)

@@ -11,16 +11,20 @@ from typing import Any
 
 import numpy as np
 
+from ..config.layers import resolve
 from ..config.serving import IndexSettings
 from ..embedstore.reader import StoreReader
 from ..embedstore.records import Keys
 from ..embedstore.sharding import settle
 from ..errors import GyrecError, StoreError
+from ..indexer.catalog import Catalog, LatestCatalog
 from ..indexer.generation import Draft, Generation
 from ..indexer.generations import Generations, UnfitError
 from ..indexer.items.builder import ItemBuilder, Piece, check
+from ..indexer.items.described import DescribedItems
 from ..indexer.items.facts import Basis, Facts
 from ..trainer.spherical.state import SECTION, load_state
+from . import totals
 
 MAX_TRACKED = 2_000_000
 """Changed keys that are worth remembering; past this, a full build follows."""
@@ -37,6 +41,9 @@ class Publisher:
         self._spread = spread
         self._store, self._settings, self._generations = store, settings, Generations(store, "recommend")
         self._last: Generation | None = None
+        self._catalogs = LatestCatalog(store)
+        self._catalog: Catalog | None = None
+        """That of the last generation."""
         self._reader: StoreReader | None = None
         self._held_back: Basis | None = None
         self._changed: list[Keys] | None = []
@@ -56,7 +63,8 @@ class Publisher:
         A generation that shows the store as it is gets built upon, and a damaged one is replaced.
         """
         with StoreReader(self._store) as reader:
-            number, basis = self._generations.pointer().latest, _basis(reader)
+            self._catalog = self._catalogs.get()
+            number, basis = self._generations.pointer().latest, _basis(reader, self._catalog)
         if (latest := self._open(number)) and latest.facts(Facts).basis == basis:
             self._last = latest
         elif number and not latest:
@@ -68,16 +76,19 @@ class Publisher:
             noted, self._changed = self._changed, []
         earlier, self._last = self._last, None  # if this build fails, the next one is full
         changed = None if noted is None else np.unique(np.concatenate([np.empty(0, np.uint64), *noted]))
+        before, self._catalog = self._catalog, (catalog := self._catalogs.get())
+        if catalog is not before and changed is not None:
+            changed = np.union1d(changed, catalog.reworded_since(before)) if catalog and before else None
         with self._reading() as reader:
             settle(reader)
-            basis = _basis(reader)
+            basis = _basis(reader, catalog)
             opened = self._open(self._generations.pointer().latest)
             latest = opened.facts(Facts) if opened else None
             tried = basis in (latest and latest.basis, self._held_back)
             if not (basis and reader.table("users")) or (tried and not (always or noted)):
                 self._last = earlier
                 return None
-            builder = _builder(reader, basis, self._settings)
+            builder = _builder(reader, catalog, basis, self._settings)
             if self._spread:
                 builder.share_out = partial(self._share_out, builder)
 
@@ -138,10 +149,13 @@ class Publisher:
             return None  # a damaged generation is simply replaced
 
 
-def _builder(reader: StoreReader, basis: Basis, settings: IndexSettings) -> ItemBuilder:
+def _builder(
+    reader: StoreReader, catalog: Catalog | None, basis: Basis, settings: IndexSettings
+) -> ItemBuilder:
     items, users = reader.table("items"), reader.table("users")
     assert items and users
-    return ItemBuilder(items, users, basis, settings)
+    described = DescribedItems(items, reader.table("traits"), catalog, reader.erasures.hashes("items"))
+    return ItemBuilder(described, users, basis, settings)
 
 
 def _do_piece(
@@ -149,10 +163,10 @@ def _do_piece(
 ) -> tuple[Any, Draft]:
     """In another process. It may see a later commit, whose changes the next generation holds in any case."""
     with StoreReader(store) as reader:
-        return piece(_builder(reader, basis, settings), draft, argument), draft
+        return piece(_builder(reader, LatestCatalog(store).get(), basis, settings), draft, argument), draft
 
 
-def _basis(reader: StoreReader) -> Basis | None:
+def _basis(reader: StoreReader, catalog: Catalog | None) -> Basis | None:
     """None until something has been learned."""
     state, items = load_state(reader.section(SECTION)), reader.table("items")
     if not (items and state.events):
@@ -160,4 +174,9 @@ def _basis(reader: StoreReader) -> Basis | None:
     quality, info = state.judge.quality(), items.info
     lift = quality["mrr"] / quality["trending_mrr"] if quality else None
     dim, removed = items.dtype["vector"].shape[0], info.evicted + info.expired + info.erased
-    return Basis(dim, state.judge.blend, state.watermark.now, state.events, removed, lift)
+    model = resolve(totals.load_totals(reader.section(totals.SECTION)).remembered).model
+    wording = int(catalog.wording.sum()) if catalog and catalog.wording_bytes else 0
+    said = model.repeats, model.features, wording
+    return Basis(
+        dim, state.judge.served, state.watermark.now, state.events, removed, lift, *said, state.pairs
+    )

@@ -76,7 +76,7 @@ def read_status(reader: StoreReader) -> Status:
         for i in [table.info]
     }
     indices = {kind: status for kind in get_args(Kind) if (status := _index(Generations(reader.path, kind)))}
-    blend, now = state.judge.blend, state.watermark.now
+    blend, now = state.judge.served, state.watermark.now
     read, learned, rejected = totals.events_read, state.events, sum(totals.rejected.values())
     if "model" not in totals.remembered:  # no recommender has used this store
         search = reader.section(amcad.SECTION).load(amcad.KEY, amcad.State)
@@ -94,7 +94,7 @@ def read_status(reader: StoreReader) -> Status:
         generation=next((indices[kind].generation for kind in ("recommend", "search") if kind in indices), 0),
         shards=len(reader.shards) or 1,
         now=datetime.fromtimestamp(now // 1000, UTC).isoformat() if now else None,
-        half_life=HALF_LIVES[blend.half_life],
+        half_life=HALF_LIVES[state.judge.half_life],
         popularity_weight=sum(blend.weights[TASTES:]) / max(sum(blend.weights[:TASTES]), 1e-3),
         alignment=state.alignment,
         uniformity=state.uniformity,

@@ -25,6 +25,9 @@ class Totals(msgspec.Struct):
     """By reason."""
     rejects: Kept = msgspec.field(default_factory=Kept)
     erasures_applied: int = 0
+    studied_bytes: int = 0
+    studied_rows: int = 0
+    """The size of the catalog that the learner last went through, and how far it is in a larger one."""
     remembered: Layer = {}
     reading: Layer = {}
     """How the last trainer read its sources. Only a replay starts from it."""

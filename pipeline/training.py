@@ -10,7 +10,7 @@ from ..config.layers import Layer, resolve
 from ..indexer import catalog
 from ..stream.tables import read_table
 from .progress import Progress, or_silent
-from .publishing import Publisher, Spread
+from .publishing import Publisher
 from .writer import Writer
 
 
@@ -24,10 +24,13 @@ def train(
     settings, report = resolve(layer), or_silent(progress)
     listed = read_catalog(catalog_file, settings) if catalog_file else None
     report("reading", 0, None)
-    spread = _learn(sources, store, layer, report)  # its cache is freed before the index is built
+    with Writer(store, sources, layer, follow=False) as writer:
+        if catalog_file and listed is not None:
+            catalog.apply_once(store, catalog_file, listed)
+        _learn(writer, report)
+    spread = writer.learner.spread
+    del writer  # its cache is freed before the index is built
     report("publishing", 0, None)
-    if catalog_file and listed is not None:
-        catalog.apply_once(store, catalog_file, listed)
     Publisher(store, settings.index, spread).publish()
 
 
@@ -37,10 +40,8 @@ def read_catalog(path: str | Path, settings: Settings) -> pl.DataFrame:
     )
 
 
-def _learn(sources: Sequence[str], store: Path, layer: Layer, report: Progress) -> Spread | None:
-    with Writer(store, sources, layer, follow=False) as writer:
-        before = writer.totals.events_read
-        for _ in writer.consume():
-            done = writer.totals.events_read - before
-            report("learning", done, done + writer.remaining)
-    return writer.learner.spread
+def _learn(writer: Writer, report: Progress) -> None:
+    before = writer.totals.events_read
+    for _ in writer.consume():
+        done = writer.totals.events_read - before
+        report("learning", done, done + writer.remaining)

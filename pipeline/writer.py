@@ -14,10 +14,12 @@ from ..config.layers import Layer
 from ..embedstore.records import Keys
 from ..embedstore.store import Store
 from ..errors import StoreError
-from ..stream.batch import Batch
+from ..stream.batch import Batch, empty_batch
+from ..stream.events.columns import feature_columns
 from ..stream.sources import open_sources, without_dead_letters
 from ..trainer.spherical.kernel import one_core
 from . import rejects
+from .describing import Describer
 from .engines import open_engine
 from .forgetting import apply_erasures
 from .interrupts import uninterrupted
@@ -38,6 +40,7 @@ class Writer:
         self.on_durable: Callable[[Keys, float], None] = lambda changed_items, seconds: None
         self._follow, self._lock = follow, threading.RLock()
         self._positions: dict[str, bytes] = {}
+        self._describer = Describer(path)
         self._unsaved = self._broken = False
         self._committed_at = time.monotonic()
         with ExitStack() as opened:
@@ -59,6 +62,7 @@ class Writer:
                 positions,
                 follow=follow,
                 scratch=path / SCRATCH,
+                extra=feature_columns(self.settings.model.features),
             )
             self.source = Attendant(source, self.store, self.settings, follow=follow)
             opened.callback(self.source.close)
@@ -74,12 +78,18 @@ class Writer:
         with self._exclusive():
             self._tidy()
             self._unsaved |= self.totals.remembered != self._remembered
+        while self._describer.is_behind(self.totals):
+            self.absorb(empty_batch())
+            yield
 
     def absorb(self, batch: Batch) -> None:
         with self._exclusive():
             self._tidy()  # first, in case a crash came between a commit and its eviction
+            if self._describer.is_behind(self.totals):
+                self._describer.catch_up(self.learner, self.totals)
+                self._unsaved |= bool(self.learner.state.events)
             events = self._without_erased(batch.events)
-            self.learner.learn(events)
+            self.learner.learn(self._describer.described(events))
             self.totals.events_read += len(batch.events) + len(batch.rejects)
             self.totals.events_erased += len(batch.events) - len(events)
             if len(batch.rejects):

@@ -1,12 +1,12 @@
 """Why an item is recommended: its score, split into popularity, taste and the user's latest items."""
 
-from typing import NamedTuple, NotRequired, TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
-from ..indexer.items.index import ItemIndex
-from ..indexer.items.top import Ints, Mask, Top
-from ..ranking.score import HISTORY_DECAY, Floats
+from ..indexer.items.top import Mask, Top
+from ..ranking.score import HISTORY_DECAY, TASTES
+from .scoring import Scorer
 
 NAMED_ITEMS = 2
 
@@ -17,28 +17,28 @@ class Reason(TypedDict):
     share: float
 
 
-class Tastes(NamedTuple):
-    vectors: Floats
-    histories: Ints
-    """Rows of each request's latest items, newest first; -1 for none."""
-    nameable: Mask
-    """Which of those may be shown."""
-    anonymous: bool
+def explain_scores(scorer: Scorer, nameable: Mask, top: Top) -> list[list[Reason]]:
+    """For each result, parts that add up to its score. `taste` is all that no named item accounts for.
 
-
-def explain_scores(index: ItemIndex, tastes: Tastes, top: Top) -> list[list[Reason]]:
-    """For each result, parts that add up to its score. `taste` is all that no named item accounts for."""
-    own, recent = index.facts.scoring.blend.weights[:2]
+    `nameable` says which items of the histories may be shown. A repeat names itself.
+    """
+    index, profiles, (own, recent, _, near) = scorer.index, scorer.profiles, scorer.blend.weights[:TASTES]
+    weight = recent + near + own * (profiles.own is None)
     why: list[list[Reason]] = []
-    for taste, history, nameable, rows, scores in zip(*tastes[:3], *top, strict=True):
-        vectors, ages = index.vectors(rows[rows >= 0]), np.flatnonzero(history >= 0)
+    for known, history, shown, rows, scores in zip(
+        scorer.personal, profiles.histories, nameable, *top, strict=True
+    ):
+        rows, ages = rows[rows >= 0], np.flatnonzero(history >= 0)
         weights = HISTORY_DECAY**ages
-        weights *= (recent + own * tastes.anonymous) / max(weights.sum(), 1e-9) * nameable[ages]
-        pulls, ids = vectors @ index.vectors(history[ages]).T * weights, index.ids(history[ages])
-        for personal, pull, score in zip((vectors @ taste).tolist(), pulls, scores.tolist(), strict=False):
+        weights *= weight / max(weights.sum(), 1e-9) * shown[ages]
+        pulls, ids = index.vectors(rows) @ index.vectors(history[ages]).T * weights, index.ids(history[ages])
+        priors = index.prior[rows] if known else scores
+        for row, prior, pull, score in zip(rows, priors.tolist(), pulls, scores.tolist(), strict=False):
+            if (same := history[ages] == row).any():
+                pull = same * (score - prior)
             named = [at for at in np.argsort(-pull)[:NAMED_ITEMS] if pull[at] > 0]
             reasons = [Reason(kind="item", key=ids[at], share=float(pull[at])) for at in named]
-            if taste.any():
-                reasons.append(Reason(kind="taste", share=personal - float(pull[named].sum())))
-            why.append([*reasons, Reason(kind="popularity", share=score - personal)])
+            if known:
+                reasons.append(Reason(kind="taste", share=score - prior - float(pull[named].sum())))
+            why.append([*reasons, Reason(kind="popularity", share=prior)])
     return why

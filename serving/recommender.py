@@ -4,10 +4,11 @@ So a click counts as soon as it is committed, and no generation holds anything a
 """
 
 import threading
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,11 +18,14 @@ from ..embedstore.records import Keys, StoredTable
 from ..errors import InputError, StoreError
 from ..indexer.catalog import Catalog
 from ..indexer.generations import Generations
-from ..indexer.items.index import ItemIndex
+from ..indexer.items.described import units
+from ..indexer.items.index import ItemIndex, match
 from ..indexer.items.top import Barred, Ints, Top
+from ..ranking.context import context_name
 from ..ranking.rows import HISTORY
-from ..ranking.score import Floats, directions, newest_first, recent_taste
-from .reasons import Reason, Tastes, explain_scores
+from ..ranking.score import Floats, habit_terms, mean_of, newest_first
+from .reasons import Reason, explain_scores
+from .scoring import Profiles, Scorer
 from .stock import Filter, keys_of
 from .view import View
 
@@ -47,6 +51,17 @@ class Answers(NamedTuple):
     why: list[list[Reason]] | None = None
 
 
+class _Asking(NamedTuple):
+    """As `Profiles`, but with keys."""
+
+    own: Floats | None
+    context: Floats
+    histories: Keys
+    habits: Floats | None
+    older: tuple[Ints, Keys]
+    """Requests, and items to leave out beside those of their histories."""
+
+
 class Recommender:
     """Safe to call from any number of threads."""
 
@@ -55,6 +70,7 @@ class Recommender:
         self._items, self._catalogs = Generations(store, "recommend"), Generations(store, "catalog")
         self._view: View | None = None
         self._users: StoredTable | None = None
+        self._traits: StoredTable | None = None
         self._refreshing = threading.Lock()
         self.refresh()
 
@@ -62,7 +78,7 @@ class Recommender:
         """Move to the latest commit, generation and catalog. Requests go on meanwhile."""
         with self._refreshing:
             self.reader.refresh()
-            self._users = self.reader.table("users")
+            self._users, self._traits = self.reader.table("users"), self.reader.table("traits")
             self._load()
 
     @property
@@ -76,36 +92,66 @@ class Recommender:
         return self._view
 
     def recommend(
-        self, users: Sequence[str], k: int, filter_: Filter = Filter(), *, explain: bool = False
+        self,
+        users: Sequence[str],
+        k: int,
+        filter_: Filter = Filter(),
+        *,
+        features: Mapping[str, str] | None = None,
+        explain: bool = False,
     ) -> Answers:
-        """What each user has not had yet. An unknown user gets what is trending."""
+        """An unknown user gets what is trending. `features` replace those of each user's latest positive."""
         view, table = self.view, self._users
         assert table, "a generation is built from a store with users"
         names = np.array([user.encode(errors="replace") for user in users], object)
         asked = np.flatnonzero(~self.reader.erasures.covers_names("users", names))
         found, rows = table.find(names[asked])
         known, fields = asked[found], rows.fields
-        own = np.zeros((len(users), view.index.facts.basis.dim), np.float32)
-        own[known] = directions(
-            np.ascontiguousarray(fields["vector"]), np.ascontiguousarray(fields["adagrad"])
-        )
-        histories = np.zeros((len(users), HISTORY), np.uint64)
-        histories[known] = newest_first(fields["history"], fields["length"])
-        pages = table.pages(rows) if fields["pages"].any() else []
-        kept = np.repeat(known, fields["pages"])[[page is not None for page in pages]]
-        older = np.frombuffer(b"".join(filter(None, pages)), "<u8")
-        return _recommend(view, own, histories, (np.repeat(kept, HISTORY), older), k, filter_, explain)
+
+        def spread(values: NDArray[Any]) -> NDArray[Any]:
+            everyone = np.zeros((len(users), *values.shape[1:]), values.dtype)
+            everyone[known] = values
+            return everyone
+
+        def unrolled(name: str) -> NDArray[Any]:
+            return spread(newest_first(fields[name], fields["length"]))
+
+        habits, older = None, (known[:0], rows.keys[:0])
+        if _repeats(view, filter_):
+            habits = habit_terms(unrolled("times"), unrolled("taken_at"), view.index.facts.basis.now)
+        elif fields["pages"].any():
+            pages = table.pages(rows)
+            kept = np.repeat(known, fields["pages"])[[page is not None for page in pages]]
+            older = np.repeat(kept, HISTORY), np.frombuffer(b"".join(filter(None, pages)), "<u8")
+        context = self._context(view, features, spread(fields["context"]))
+        asking = _Asking(spread(units(rows)), context, unrolled("history"), habits, older)
+        return _recommend(view, asking, k, filter_, explain)
 
     def recommend_after(
-        self, visits: Sequence[Sequence[str]], k: int, filter_: Filter = Filter(), *, explain: bool = False
+        self,
+        visits: Sequence[Sequence[str]],
+        k: int,
+        filter_: Filter = Filter(),
+        *,
+        features: Mapping[str, str] | None = None,
+        explain: bool = False,
     ) -> Answers:
         """For anonymous visitors, each known only by their recent items, oldest first."""
-        view, keys = self.view, [keys_of(items[::-1]) for items in visits]
-        histories = np.zeros((len(visits), HISTORY), np.uint64)
-        for history, own in zip(histories, keys, strict=True):
-            history[: len(own)] = own[:HISTORY]
-        seen = np.repeat(np.arange(len(visits)), list(map(len, keys))), np.concatenate([keys_of(()), *keys])
-        return _recommend(view, None, histories, seen, k, filter_, explain)
+        view, counts = self.view, [Counter(reversed(items)) for items in visits]
+        histories, times = (
+            np.zeros((len(visits), HISTORY), np.uint64),
+            np.zeros((len(visits), HISTORY), np.uint8),
+        )
+        keys = [keys_of(list(count)) for count in counts]
+        for visit, (own, count) in enumerate(zip(keys, counts, strict=True)):
+            histories[visit, : len(own)] = own[:HISTORY]
+            times[visit, : len(own)] = np.minimum([*count.values()][:HISTORY], 255)
+        habits = None
+        if _repeats(view, filter_):
+            habits, keys = habit_terms(times, np.zeros(times.shape, np.uint32), 0), [own[:0] for own in keys]
+        older = np.repeat(np.arange(len(visits)), list(map(len, keys))), np.concatenate([keys_of(()), *keys])
+        context = self._context(view, features, histories[:, :0])
+        return _recommend(view, _Asking(None, context, histories, habits, older), k, filter_, explain)
 
     def similar(
         self, items: Sequence[str], k: int, filter_: Filter = Filter(), *, explain: bool = False
@@ -136,6 +182,21 @@ class Recommender:
         with self._refreshing:
             self.reader.close()
 
+    def _context(self, view: View, features: Mapping[str, str] | None, stored: Keys) -> Floats:
+        """The mean direction of the values of `features`, or else of each request's `stored` ones."""
+        basis, keys = view.index.facts.basis, stored
+        if features:
+            if unknown := {name.casefold() for name in features} - set(map(str.casefold, basis.features)):
+                there = ", ".join(basis.features) or "none; train it with --feature NAME"
+                raise InputError(f"the store has no feature {min(unknown)!r}; it has: {there}")
+            names = filter(None, (context_name(name, str(value)) for name, value in features.items()))
+            keys = np.tile(keys_of(list(names)), (len(stored), 1))
+        if not (basis.features and self._traits and keys.any()):
+            return np.zeros((len(keys), basis.dim), np.float32)
+        rows = self._traits.fetch(np.unique(keys))[1]
+        at, found = match(rows.keys, keys.ravel())
+        return mean_of(units(rows), np.where(found, at, -1).reshape(keys.shape), 1.0)
+
     def _load(self) -> None:
         """A damaged generation leaves the one before in service, and keeps no withdrawal from holding."""
         index, catalog = (self._view.index, self._view.catalog) if self._view else (None, None)
@@ -151,43 +212,20 @@ class Recommender:
                 self._view = View(index, catalog, withdrawn)
 
 
-def _recommend(
-    view: View,
-    own: Floats | None,
-    histories: Keys,
-    seen: tuple[Ints, Keys],
-    k: int,
-    filter_: Filter,
-    explain: bool,
-) -> Answers:
-    """`seen` lists, as requests and keys, items to leave out beside those of the histories."""
-    index, count = view.index, len(histories)
-    requests, places = np.nonzero(histories)
-    rows = index.locate(np.concatenate([histories[requests, places], seen[1]]))
-    recent = rows[: len(requests)]
-    found = np.flatnonzero(recent >= 0)
-    units = np.full(histories.shape, -1)
-    units[requests[found], places[found]] = np.arange(len(found))
-    mean = recent_taste(index.vectors(recent[found]), units)
-    weights = index.facts.scoring.blend.weights
-    tastes = np.float32(weights[0]) * (mean if own is None else own) + np.float32(weights[1]) * mean
+def _repeats(view: View, filter_: Filter) -> bool:
+    return view.index.facts.basis.repeats if filter_.repeats is None else filter_.repeats
 
-    requests, open_ = np.concatenate([requests, seen[0]]), view.select(filter_)
-    top, personal = Top.empty(count, _checked(k)), np.count_nonzero(tastes, axis=1) > 0
-    if personal.any():
-        theirs = personal[requests]
-        barred = Barred.of((np.cumsum(personal) - 1)[requests[theirs]], rows[theirs], int(personal.sum()))
-        top.rows[personal], top.scores[personal] = index.search(
-            tastes[personal], k, open_, barred, with_prior=True
-        )
-    if not personal.all():
-        index.trend(top, np.flatnonzero(~personal), open_.mask, Barred.of(requests, rows, count))
+
+def _recommend(view: View, asking: _Asking, k: int, filter_: Filter, explain: bool) -> Answers:
+    index, (requests, places) = view.index, np.nonzero(asking.histories)
+    rows = index.locate(np.concatenate([asking.histories[requests, places], asking.older[1]]))
+    latest = np.full(asking.histories.shape, -1)
+    latest[requests, places] = rows[: len(requests)]
+    scorer = Scorer(index, Profiles(asking.own, asking.context, latest, asking.habits))
+    top = scorer.best(_checked(k), view.select(filter_), (np.concatenate([requests, asking.older[0]]), rows))
     answers = _answers(index, top)
     if explain:
-        latest = Tastes(
-            tastes, np.r_[recent[found], -1][units], ~np.isin(histories, view.withdrawn), own is None
-        )
-        return answers._replace(why=explain_scores(index, latest, top))
+        return answers._replace(why=explain_scores(scorer, ~np.isin(asking.histories, view.withdrawn), top))
     return answers
 
 

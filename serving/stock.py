@@ -19,6 +19,8 @@ class Filter(NamedTuple):
     allow: Sequence[str] | None = None
     """Only these items."""
     deny: Sequence[str] = ()
+    repeats: bool | None = None
+    """Whether items that a user has had may be recommended. None leaves it to the store's `model.repeats`."""
 
 
 class Stock:

@@ -40,7 +40,9 @@ class History:
         settings: InputSettings,
         kafka: KafkaSettings,
         scratch: Path,
+        extra: Sequence[str] = (),
     ) -> None:
+        self._extra = extra
         self._window, self._settings, self._kafka, self._scratch = window, settings, kafka, scratch
         self._urls = [spec for spec in specs if is_topic(spec)]
         check_topic_settings(self._urls, kafka)
@@ -62,7 +64,7 @@ class History:
             self._note_spans(sources)
             for batch in self._from_files(positions):
                 yield replace(batch, remaining=batch.remaining + sum(source.remaining for source in sources))
-            for batch in merged(sources, (), bounded=True, until=self._window.until, size=size):
+            for batch in merged(sources, self._extra, bounded=True, until=self._window.until, size=size):
                 wanted = pl.col("timestamp") >= self._window.since
                 events = batch.events.filter(wanted if self._overlap is None else wanted & ~self._overlap)
                 yield replace(batch, events=events)
@@ -74,7 +76,7 @@ class History:
         except BaseException:
             topic.close()
             raise
-        return TopicSource(topic, self._settings, positions, (), starts)
+        return TopicSource(topic, self._settings, positions, self._extra, starts)
 
     def _starts(self, topic: Topic, begun: Collection[int]) -> Offsets:
         window, partitions = self._window, topic.layout.partitions if topic.layout else frozenset()
@@ -102,7 +104,9 @@ class History:
     def _from_files(self, positions: Mapping[str, bytes]) -> Iterator[Batch]:
         within = pl.col("timestamp").is_between(self._window.since, self._window.until, "left")
         options = self._settings, self._kafka, positions
-        with closing(open_sources(self._files, *options, follow=False, scratch=self._scratch)) as files:
+        with closing(
+            open_sources(self._files, *options, follow=False, scratch=self._scratch, extra=self._extra)
+        ) as files:
             for batch in files.batches():
                 yield replace(batch, events=batch.events.filter(within))
 
@@ -111,7 +115,7 @@ class History:
 
         So an export cut in mid-second loses nothing, and a few times to come hide nothing.
         """
-        tail, earliest = empty_batch().events, NEVER
+        tail, earliest = empty_batch(self._extra).events, NEVER
         for batch in self._from_files({}):
             if len(batch.events):
                 earliest = min(earliest, batch.events["timestamp"][0])

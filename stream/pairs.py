@@ -16,10 +16,16 @@ class Histories(NamedTuple):
 
     rings: Keys
     """The latest distinct items."""
+    times: NDArray[np.uint8]
+    taken_at: NDArray[np.uint32]
     lengths: Ints
     last: Keys
     burst: NDArray[np.float32]
     burst_at: Ints
+
+
+FIELDS = ("history", "times", "taken_at", "length", "last", "burst", "burst_at")
+"""Those of a user's row that make up `Histories`."""
 
 
 class Pairs(NamedTuple):
@@ -69,17 +75,27 @@ def _walk(users: Ints, items: Keys, times: Ints, h: Histories, draws: NDArray[np
         h.burst[user] = burst[event] = 1 + h.burst[user] * 0.5 ** (idle / BURST_HALF_LIFE_MS)
         h.burst_at[user] += idle
 
-        novel[event] = True
+        at = -1
         for place in range(held):
-            novel[event] &= ring[place] != item
-        if novel[event]:
-            ring[h.lengths[user] % size] = item
+            at = place if ring[place] == item else at
+        novel[event] = at < 0
+        for passed in range(size if at < 0 else 0):
+            # An item that was taken again keeps its place for another round, at half its count.
+            place = h.lengths[user] % size
+            if h.times[user, place] > 1 and passed < size - 1:
+                h.times[user, place] //= 2
+            else:
+                at, ring[place], h.times[user, place], h.taken_at[user, place] = place, item, 0, 0
             h.lengths[user] += 1
-            if h.lengths[user] % size == 0:
+            if place == size - 1:
                 full[0, fills], full[1, fills] = user, h.lengths[user] // size - 1
-                for place in range(size):
-                    full_rings[fills, place] = ring[place]
+                for each in range(size):
+                    full_rings[fills, each] = ring[each]
                 fills += 1
+            if at >= 0:
+                break
+        h.times[user, at] = min(h.times[user, at] + 1, 255)
+        h.taken_at[user, at] = min(max(times[event] // 1000, np.int64(h.taken_at[user, at])), 2**32 - 1)
     return pairs[:made], novel, burst, full[0, :fills], full[1, :fills], full_rings[:fills]
 
 

@@ -46,7 +46,8 @@ class Oracle:
         )
         self.units = fields["vector"] / np.linalg.norm(fields["vector"], axis=1, keepdims=True)
         self.prior = scoring.blend.prior(decayed(fields["counts"], fields["counted_at"], scoring.now))
-        self.weight = sum(scoring.blend.weights[:2])
+        own, recent, _, nearness = scoring.blend.weights[:4]
+        self.weight = own + recent + nearness
 
     def scores(self, item, *, visitor):
         """By id, best first: for a visitor who has seen only this item, or else by cosine."""

@@ -14,7 +14,7 @@ MAY_IMPORT = {
     "config": {"errors"},
     "monitoring": {"errors", "config"},
     "geometry": {"errors", "config"},
-    "ranking": {"errors", "config"},
+    "ranking": {"errors", "config", "geometry"},
     "synthetic": {"errors", "config"},
     "stream": SHARED,
     "embedstore": SHARED,

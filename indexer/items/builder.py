@@ -2,27 +2,27 @@
 
 import secrets
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...config.serving import IndexSettings
-from ...embedstore.records import Keys, Rows, StoredTable
-from ...ranking.rows import POSITIVE
-from ...ranking.score import Floats, decayed
+from ...embedstore.records import Keys, StoredTable
+from ...ranking.score import Floats, decayed, head_start
 from ..generation import Draft, Generation
 from ..generations import UnfitError
+from .described import DescribedItems, Items
 from .facts import Basis, Facts, Segment, Tuning
 from .index import match
 from .plan import Plan, plan_update, segment_rows
 from .top import Ints, Mask
-from .tuning import Tuner, sample_queries, units
+from .tuning import Tuner, sample_queries
 
 MAX_CELLS, LEAST_PER_CELL = 1024, 8
 HEAD = 2048
 """Items of high prior suit too many tastes to be found by direction, so they are always scored."""
-FETCH_CHUNK = 16_384
 RESCORE_MS, RESCORE_EVENTS_PER_ITEM = 60_000, 0.25
 """After this much event time or learning, all items get a new prior, and search is tuned again."""
 LEAST_SPREAD, JUDGED_ITEMS = 0.01, 100
@@ -37,29 +37,37 @@ class Written(NamedTuple):
 
 
 class ItemBuilder:
-    def __init__(self, items: StoredTable, users: StoredTable, basis: Basis, settings: IndexSettings) -> None:
+    def __init__(
+        self, items: DescribedItems, users: StoredTable, basis: Basis, settings: IndexSettings
+    ) -> None:
         self._items, self._users, self._settings = items, users, settings
         self.share_out: Callable[[Piece, Draft, list[Any]], list[Any]] = self._do_here
         """Does pieces of work that write different arrays, and returns their results."""
-        self.basis, self._facts = basis, Facts(basis, [], items.info.rows, 1.0)
+        self.basis, self._facts = basis, Facts(basis, [], items.stored.info.rows, 1.0)
 
     def build(self, draft: Draft, earlier: Generation | None, changed: Keys | None) -> Facts:
         """`changed` holds the sorted keys of the items that may differ from `earlier`, if they are known."""
         facts = self._facts
-        if earlier and changed is not None and (plan := plan_update(earlier, facts, changed)):
+        facts.items = max(facts.items, earlier.facts(Facts).items if earlier else 0)  # until they are counted
+        if (
+            earlier
+            and changed is not None
+            and (plan := plan_update(earlier, facts, changed, self._items.has_traits))
+        ):
             before = earlier.facts(Facts)
-            facts.fresh = before.fresh
+            facts.fresh, facts.fresh_pairs = before.fresh, before.fresh_pairs
             if self._is_recent(before):
                 facts.rescored, facts.tunings = before.scoring, before.tunings
             self._keep(draft, earlier, plan)
-            chunks = np.split(plan.keys, range(FETCH_CHUNK, len(plan.keys), FETCH_CHUNK))
-            new = self._judged([self._write(draft, (self._items.fetch(keys)[1] for keys in chunks))])
+            new = self._judged([self._write(draft, self._items.fetch(plan.keys))])
         else:
-            parts = list(range(len(self._items.parts)))
+            parts = list(range(len(self._items.stored.parts)))
             plan, new = None, self._judged(self.share_out(ItemBuilder._write_part, draft, parts))
+            facts.items, facts.fresh_pairs = sum(segment.rows for segment in new), facts.basis.pairs
             draft.append("centres", self._centres(draft, new))
         facts.segments += new
         self._add(draft, new)
+        facts.items = int(np.count_nonzero(draft.read("live")))
         if len(draft.read("centres")):
             facts.tunings = facts.tunings or self._tune(draft)
         if not plan:
@@ -90,23 +98,22 @@ class ItemBuilder:
         return [piece(self, draft, argument) for argument in arguments]
 
     def _write_part(self, draft: Draft, number: int) -> Written:
-        return self._write(draft, self._items.parts[number].scan())
+        return self._write(draft, self._items.scan(number))
 
-    def _write(self, draft: Draft, chunks: Iterable[Rows]) -> Written:
+    def _write(self, draft: Draft, chunks: Iterable[Items]) -> Written:
         segments: list[Segment] = []
         dim = self._facts.basis.dim
         total, learned = np.zeros(dim), 0
         for rows in filter(lambda rows: len(rows.keys), chunks):
             if not segments or segments[-1].rows >= segment_rows(dim):
                 segments.append(Segment(secrets.token_hex(6), 0))  # readers know a segment by its name
-            name, vectors = segments[-1].name, units(rows)
-            if not (np.isfinite(rows.fields["vector"]).all() and np.isfinite(rows.fields["counts"]).all()):
-                raise UnfitError("some vectors or counts are not finite")
+            name, vectors = segments[-1].name, rows.vectors
             draft.append(f"{name}.keys", rows.keys)
             draft.append_texts(f"{name}.ids", rows.ids)
             draft.append(f"{name}.vectors", vectors)
-            draft.append(f"{name}.counts", rows.fields["counts"])
-            draft.append(f"{name}.counted_at", rows.fields["counted_at"])
+            draft.append(f"{name}.counts", rows.counts)
+            draft.append(f"{name}.counted_at", rows.counted_at)
+            draft.append(f"{name}.described", rows.described)
             segments[-1].rows += len(rows.keys)
             total, learned = total + vectors.sum(axis=0), learned + int(vectors.any(axis=1).sum())
         return Written(segments, total, learned)
@@ -153,16 +160,25 @@ class ItemBuilder:
         scoring = self._facts.scoring
         counts, counted_at = (draft.read(f"{segment.name}.{name}") for name in ("counts", "counted_at"))
         counts = decayed(counts, counted_at, scoring.now)
-        draft.append("prior", prior := scoring.blend.prior(counts))
-        # The longest half-life orders the items that have all gone quiet.
-        draft.append(
-            "trending", counts[:, POSITIVE, scoring.blend.half_life] + 1e-6 * counts[:, POSITIVE, -1]
-        )
+        prior = scoring.blend.prior(counts)
+        draft.append("trending", prior)
+        if (described := draft.read(f"{segment.name}.described")).any():
+            prior += described * head_start(prior, counts, self._typical_prior)
+        draft.append("prior", prior)
         return prior
+
+    @cached_property
+    def _typical_prior(self) -> float:
+        """Rows lie in hash order, so the first are a fair sample."""
+        if not (some := next(self._items.stored.scan(), None)):
+            return 0.0
+        scoring = self._facts.scoring
+        counts = decayed(some.fields["counts"], some.fields["counted_at"], scoring.now)
+        return float(np.median(scoring.blend.prior(counts)))
 
     def _tune(self, draft: Draft) -> list[Tuning]:
         tuner, target = Tuner(draft, self._facts.segments), self._settings.recall
-        similar, recommend = sample_queries(self._items, self._users, self._facts.basis.blend)
+        similar, recommend = sample_queries(self._items.stored, self._users, self._facts.basis.blend)
         return [tuner.tune(similar, target, with_prior=False), tuner.tune(recommend, target, with_prior=True)]
 
 

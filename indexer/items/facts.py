@@ -23,6 +23,11 @@ class Basis(msgspec.Struct):
     """Items that had left the store."""
     lift: float | None
     """The model's test-then-train MRR over that of trending."""
+    repeats: bool = False
+    features: tuple[str, ...] = ()
+    wording: int = 0
+    """A hash of the catalog's descriptions."""
+    pairs: int = 0
 
 
 class Tuning(msgspec.Struct):
@@ -44,6 +49,8 @@ class Facts(msgspec.Struct):
     """For search by cosine alone, and with the prior. None where search is exact."""
     fresh: tuple[float, float] = (0, 0)
     """`scanned` and `recall` as they were at the last full build."""
+    fresh_pairs: int = 0
+    """How many pairs had been learned by then."""
 
     @property
     def scoring(self) -> Basis:

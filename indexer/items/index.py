@@ -75,6 +75,8 @@ class ItemIndex:
         return rows
 
     def vectors(self, rows: Ints) -> Floats:
+        if len(self._placed) == 1:
+            return self._placed[0][1].vectors.take(rows, axis=0)
         vectors = np.empty((len(rows), self.facts.basis.dim), np.float32)
         for part, places, local in self._by_segment(rows):
             vectors[places] = part.vectors[local]
@@ -95,9 +97,11 @@ class ItemIndex:
                 count_open(self.generation[f"{segment.name}.cells"], own, sizes)
         return Selection(mask, bits, sizes[:-1])
 
-    def search(self, tastes: Floats, k: int, open_: Selection, barred: Barred, *, with_prior: bool) -> Top:
-        """The best open rows by taste · direction, plus the prior if asked."""
-        top, queries, mask = Top.empty(len(tastes), k), np.arange(len(tastes)), open_.mask
+    def search(
+        self, tastes: Floats, k: int, open_: Selection, barred: Barred, *, with_prior: bool, spares: int = 0
+    ) -> Top:
+        """The best open rows by taste · direction, plus the prior if asked. `spares` widen no scan."""
+        top, queries, mask = Top.empty(len(tastes), k + spares), np.arange(len(tastes)), open_.mask
         bias = self.prior if with_prior else self._no_bias
         reach = self.facts.tunings[with_prior].reach if self.facts.tunings else None
         if reach is None or (len(tastes) >= BATCH and reach > BATCH_REACH):
@@ -113,7 +117,7 @@ class ItemIndex:
             narrowing = self.facts.items / np.count_nonzero(mask)
             wanted = reach * self.facts.items * narrowing * max(k / MEASURED_K, 1) ** 0.5
             self._probe(top, tastes, wanted, with_prior, open_, barred)
-            queries = np.flatnonzero(top.rows[:, -1] < 0)
+            queries = np.flatnonzero(top.rows[:, k - 1] < 0)
         if len(queries):
             rows = np.flatnonzero(mask)
             for block in np.split(rows, range(BLOCK_ROWS, len(rows), BLOCK_ROWS)):

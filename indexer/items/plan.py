@@ -11,6 +11,7 @@ from .facts import Facts, Segment
 SEGMENT_BYTES, SEGMENT_ROWS = 2**27, 400_000
 MAX_CHANGED_SHARE, LEAST_LIVE_SHARE = 0.5, 0.6
 MAX_SLOWDOWN, RECALL_SLACK = 4, 0.03
+DRIFT_PAIRS = 500
 
 
 class Plan(NamedTuple):
@@ -24,10 +25,14 @@ def segment_rows(dim: int) -> int:
     return min(SEGMENT_BYTES // (4 * dim), SEGMENT_ROWS)
 
 
-def plan_update(earlier: Generation, facts: Facts, changed: Keys) -> Plan | None:
+def plan_update(earlier: Generation, facts: Facts, changed: Keys, has_traits: bool) -> Plan | None:
     """None where a full build is needed, or is no dearer."""
     before = earlier.facts(Facts)
     if not before.tunings or before.basis.removed != facts.basis.removed or _is_worn(before):
+        return None
+    # Traits move the items that nobody touches, at first fast.
+    drift = min(before.fresh_pairs // 2, DRIFT_PAIRS * facts.items)
+    if has_traits and facts.basis.pairs - before.fresh_pairs > drift:
         return None
     if len(changed) > MAX_CHANGED_SHARE * facts.items:
         return None

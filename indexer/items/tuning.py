@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...embedstore.records import Keys, Rows, StoredTable
-from ...ranking.score import Blend, Floats, directions, newest_first, recent_taste
+from ...embedstore.records import Keys, StoredTable
+from ...ranking.score import Blend, Floats, newest_first, recent_taste
 from ..generation import Draft
+from .described import units
 from .facts import MEASURED_K, Segment, Tuning
 from .index import match
 from .top import Barred, Ints, Mask, Top, count_open, nearest_cells, score
@@ -26,10 +27,6 @@ class Sample(NamedTuple):
     """A row for each taste."""
 
 
-def units(rows: Rows) -> Floats:
-    return directions(*(np.ascontiguousarray(rows.fields[name]) for name in ("vector", "adagrad")))
-
-
 def sample_queries(items: StoredTable, users: StoredTable, blend: Blend) -> tuple[Sample, Sample]:
     """Of `similar` and of `recommend`. Rows lie in hash order, so the first are a fair sample."""
     some = next(items.scan())
@@ -42,7 +39,7 @@ def sample_queries(items: StoredTable, users: StoredTable, blend: Blend) -> tupl
     had = items.fetch(np.unique(histories))[1]
     at, found = match(had.keys, histories.ravel())
     recent = recent_taste(units(had), np.where(found, at, -1).reshape(histories.shape))
-    return similar, Sample(blend.weights[0] * units(people) + blend.weights[1] * recent, histories)
+    return similar, Sample(blend.taste(units(people), recent, 0 * recent), histories)
 
 
 class Tuner:

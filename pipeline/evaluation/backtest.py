@@ -13,7 +13,7 @@ from ...config.layers import Layer, resolve
 from ...config.units import parse_duration
 from ...errors import InputError
 from ...serving.recommender import MAX_K
-from ...trainer.evaluation.baselines import Als, Past, Trending, best_half_life, has_als
+from ...trainer.evaluation.baselines import Als, Favourites, Past, Trending, best_half_life, has_als
 from ...trainer.evaluation.exam import Exam, Ranker
 from ...trainer.evaluation.split import Future, Log, Window, before, during
 from ..progress import Progress
@@ -50,7 +50,7 @@ def backtest(
     rng = np.random.default_rng(seed := settings.model.seed)
     with TemporaryDirectory(prefix="gyrec-") as folder:
         reading = read_latest(sources, settings, plan.wanted, plan.max_events, Path(folder), report)
-        log, notes = Log(reading.events), _notes(reading)
+        log, notes = Log(reading.events, repeats=settings.model.repeats), _notes(reading)
         windows = _test_windows(log, horizon, notes)
         tuning = [Future.of(log, window, MOST_USERS, rng) for window in log.windows(TUNING, horizon)]
         half_life, probes = best_half_life(log, tuning, k), Probes(log, min(windows), k, rng)
@@ -65,7 +65,7 @@ def backtest(
                     future = Future.of(log, window, MOST_USERS, rng)
                     rankers = {PRODUCT: product, **_baselines(Past(log, now), half_life, seed)}
                     recall = tally.add(Exam(log, future, listed, k, seed), rankers)
-                    last = during(log.firsts, *window)["timestamp"][-1]
+                    last = during(log.targets, *window)["timestamp"][-1]
                     cuts.append(Cut(_date(now), _date(last), product.learned, len(future.users), recall))
     if product.held_back:
         notes.append(f"{product.held_back} generations were held back as unfit; the one before each answered")
@@ -106,14 +106,16 @@ def _test_windows(log: Log, horizon: int, notes: list[str]) -> dict[int, Window]
     if log.time_at(TESTING[-2]) == log.time_at(0):
         raise refusal("nearly all of its positives have the same timestamp")
     windows = log.windows(TESTING, horizon)
-    if (count := sum(during(log.firsts, *span)["user_id"].n_unique() for span in windows)) < LEAST_USERS:
-        raise refusal(f"{count} users take an item that is new to them after a cut, and {LEAST_USERS} must")
+    if (count := sum(during(log.targets, *span)["user_id"].n_unique() for span in windows)) < LEAST_USERS:
+        what = "an item" if log.repeats else "an item that is new to them"
+        raise refusal(f"{count} users take {what} after a cut, and {LEAST_USERS} must")
     return {window[0]: window for window in windows}
 
 
 def _baselines(past: Past, half_life: str, seed: int) -> dict[str, Ranker]:
     return {
         "trending": Trending(past, half_life),
+        **({"favourites": Favourites(past, half_life)} if past.repeats else {}),
         **({"ALS": Als(past, half_life, seed)} if has_als() else {}),
     }
 

@@ -10,6 +10,7 @@ import polars as pl
 
 from ...config import Settings
 from ...stream.batch import empty_batch
+from ...stream.events.columns import feature_columns
 from ...stream.sources import open_sources
 from ..progress import Progress
 
@@ -25,12 +26,15 @@ def read_latest(
     sources: Sequence[str], settings: Settings, wanted: pl.Expr, most: int, scratch: Path, report: Progress
 ) -> Reading:
     """It stores and commits no position, so a trainer on the same topic notices nothing."""
-    parts, held, read, rejected = [empty_batch().events], 0, 0, Counter[str]()
+    extra = feature_columns(settings.model.features)
+    parts, held, read, rejected = [empty_batch(extra).events], 0, 0, Counter[str]()
 
     def latest() -> pl.DataFrame:
         return pl.concat(parts).sort("timestamp", maintain_order=True).tail(most)
 
-    source = open_sources(sources, settings.input, settings.kafka, {}, follow=False, scratch=scratch)
+    source = open_sources(
+        sources, settings.input, settings.kafka, {}, follow=False, scratch=scratch, extra=extra
+    )
     with closing(source):
         for batch in source.batches():
             parts.append(events := batch.events.filter(wanted))

@@ -21,7 +21,7 @@ TRAINED_SHARE = 0.5
 class Probes:
     def __init__(self, log: Log, since: int, k: int, rng: np.random.Generator) -> None:
         self._k, self._marks = k, list[pl.DataFrame]()
-        times = during(log.firsts, since, EVER)["timestamp"].unique().sort().to_numpy()
+        times = during(log.targets, since, EVER)["timestamp"].unique().sort().to_numpy()
         days = np.unique(times // PERIODS["daily"])[-DAYS:]
         times = times[times >= days[0] * PERIODS["daily"]]
         self._cadences: list[str] = []

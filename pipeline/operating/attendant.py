@@ -42,6 +42,8 @@ class Attendant:
 
     def batches(self) -> Iterator[Batch]:
         empty = empty_batch()
+        if self._catalog and not self._follow:
+            self._catalog.catch_up(bounded=True)  # first, so that the events are learned with their traits
         for batch in self._source.batches():
             if self._catalog and self._follow:
                 self._catalog.catch_up(bounded=False)

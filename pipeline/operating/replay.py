@@ -15,6 +15,7 @@ from ...embedstore.reader import StoreReader
 from ...errors import InputError
 from ...indexer.generations import POINTER, Generations, Pointer
 from ...stream.batch import BATCH_EVENTS
+from ...stream.events.columns import feature_columns
 from ...stream.history import History, Window
 from ...stream.sources import is_topic, without_dead_letters
 from ..progress import Progress
@@ -50,7 +51,7 @@ def rehearse(plan: Plan, store: Path, layer: Layer, report: Progress) -> Replaye
     plan = _settled(plan, settings := resolve(merge(succession.inherited(store), layer)))
     events = rejected = 0
     with tempfile.TemporaryDirectory(prefix="gyrec-") as scratch:
-        history = History(plan.sources, plan.window, settings.input, settings.kafka, Path(scratch))
+        history = _history(plan, settings, Path(scratch))
         for batch in history.batches({}):
             events, rejected = events + len(batch.events), rejected + len(batch.rejects)
             report("counting", events + rejected, events + rejected + batch.remaining)
@@ -81,8 +82,9 @@ def replay(
         folder.write_atomically(successor / PLAN, msgspec.json.encode(plan))
         if live:
             promotion.share_erasures(store, successor)
-        settings = writer.settings
-        history = History(plan.sources, plan.window, settings.input, settings.kafka, successor / SCRATCH)
+            shutil.rmtree(Generations(successor, "catalog").path, ignore_errors=True)
+            Generations(store, "catalog").copy_current(successor)
+        history = _history(plan, writer.settings, successor / SCRATCH)
         read, spans = _learn(history, writer, report, rate), dict(history.spans)
         # Each pass reads what came during the last, until the live trainer can take the rest in its stride.
         while spans and read > BATCH_EVENTS:
@@ -94,7 +96,7 @@ def replay(
         raise InputError("no event lies in that window, so nothing was promoted")
     report("publishing", 0, None)
     _continue_numbering(store, successor)
-    Publisher(successor, settings.index, writer.learner.spread).publish()
+    Publisher(successor, writer.settings.index, writer.learner.spread).publish()
     if promote:
         report("promoting", 0, None)
         dead_letters = asked.kafka.dead_letters
@@ -117,6 +119,11 @@ def undo(store: Path) -> None:
 def plan_of(sources: Sequence[str], asked: list[object], window: Window) -> Plan:
     places = [source if is_topic(source) else str(Path(source).expanduser().resolve()) for source in sources]
     return Plan(places, asked, window)
+
+
+def _history(plan: Plan, settings: Settings, scratch: Path) -> History:
+    features = feature_columns(settings.model.features)
+    return History(plan.sources, plan.window, settings.input, settings.kafka, scratch, features)
 
 
 def _settled(plan: Plan, settings: Settings) -> Plan:

@@ -13,6 +13,7 @@ from ...errors import StoreError
 from ...serving.http.events import OverloadedError
 from ...stream.batch import BATCH_EVENTS, Batch
 from ...stream.decoding import EventDecoder
+from ...stream.events.columns import feature_columns
 from ..writer import Writer
 
 MAX_WAITING_BYTES = 64 * 2**20
@@ -29,7 +30,8 @@ class _Post(NamedTuple):
 
 class Intake:
     def __init__(self, writer: Writer) -> None:
-        self._writer, self._decoder = writer, EventDecoder(writer.settings.input)
+        features = feature_columns(writer.settings.model.features)
+        self._writer, self._decoder = writer, EventDecoder(writer.settings.input, features)
         self._posts: SimpleQueue[_Post] = SimpleQueue()
         self._waiting, self._lock = 0, threading.Lock()
         self._failure = ""

@@ -21,14 +21,17 @@ Found = tuple[int, list[list[Result]]]
 
 
 def add_answers(app: FastAPI, service: Service) -> None:
-    def recommend(users: list[str], visits: list[list[str]], options: s.Options) -> Found:
+    def recommend(users: list[str], visits: list[list[str]], options: s.Personal) -> Found:
         if users and visits:
             raise InputError("name users or give visitors' recent items, not both")
         count, recommender = _counted(users or visits, options), service.recommender
+        asked = options.k, options.filter
         if users:
-            answers = recommender.recommend(users, options.k, options.filter, explain=options.explain)
+            answers = recommender.recommend(users, *asked, features=options.features, explain=options.explain)
         else:
-            answers = recommender.recommend_after(visits, options.k, options.filter, explain=options.explain)
+            answers = recommender.recommend_after(
+                visits, *asked, features=options.features, explain=options.explain
+            )
         return arranged(answers, count)
 
     def similar(items: list[str], options: s.Options) -> Found:
@@ -64,7 +67,7 @@ def add_answers(app: FastAPI, service: Service) -> None:
 
     @app.get("/v1/recommend", response_model=s.Answer, name="recommend")
     async def recommend_one(ask: Annotated[s.Recommend, Query()]) -> Response:
-        """What a user or a visitor has not had yet. With neither, or an unknown one, what is trending."""
+        """The best items for a user or a visitor. With neither, or an unknown one, what is trending."""
         split_lists(ask)
         users, visits = [ask.user] if ask.user else [], [ask.recent] if ask.recent or not ask.user else []
         if _is_quick(ask):

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from ...config.model import MAX_FEATURES
 from ..recommender import MAX_K
 from ..search.retrieval import Target
 from ..search.searcher import MAX_CLICKED
@@ -13,6 +14,7 @@ MAX_BATCH, MAX_RESULTS, MAX_LISTED, MAX_EVENTS, MAX_QUERY = 1000, 100_000, 100_0
 MAX_URL = 65_535
 Id = Annotated[str, Field(max_length=MAX_URL)]
 Text = Annotated[str, Field(max_length=MAX_QUERY)]
+Feature = Annotated[str, Field(max_length=MAX_QUERY, pattern=":")]
 Visit = Annotated[list[Id], Field(max_length=MAX_CLICKED, fail_fast=True)]
 Listed = Annotated[list[Id], Field(max_length=MAX_LISTED, fail_fast=True)]
 Batch = Field(max_length=MAX_BATCH, fail_fast=True)
@@ -33,12 +35,27 @@ class Options(BaseModel):
         return Filter(self.category, self.allow, self.deny)
 
 
-class Recommend(Options):
+class Personal(Options):
+    repeats: bool | None = Field(None, description="Also items that they have had; if absent, as the store")
+    feature: Annotated[list[Feature], Field(max_length=MAX_FEATURES)] = Field(
+        [], description="Of this visit, as NAME:VALUE, such as device:phone"
+    )
+
+    @property
+    def filter(self) -> Filter:
+        return super().filter._replace(repeats=self.repeats)
+
+    @property
+    def features(self) -> dict[str, str]:
+        return {name: value for name, _, value in (text.partition(":") for text in self.feature)}
+
+
+class Recommend(Personal):
     user: Id | None = Field(None, description="An unknown user gets what is trending")
     recent: Visit = Field([], description="In place of `user`: a visitor's recent items, oldest first")
 
 
-class RecommendMany(Options):
+class RecommendMany(Personal):
     users: Annotated[list[Id], Batch] = []
     visits: Annotated[list[Visit], Batch] = Field([], description="In place of `users`: each `recent` list")
 

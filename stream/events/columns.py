@@ -6,6 +6,13 @@ from dataclasses import dataclass
 
 from ...errors import InputError
 
+FEATURE = "feature:"
+"""An event feature's column has this before its name, so that it can clash with no other."""
+
+
+def feature_columns(features: Iterable[str]) -> list[str]:
+    return [FEATURE + name for name in features]
+
 
 def fold(name: str) -> str:
     """`User ID`, `userId` and `user_id` are one name."""

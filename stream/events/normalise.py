@@ -8,7 +8,7 @@ import polars as pl
 from ...config.stream import InputSettings
 from ...errors import InputError
 from ..batch import EVENT_SCHEMA
-from .columns import Columns
+from .columns import FEATURE, Columns
 from .timestamps import Clock
 
 MAX_ID_BYTES = 256
@@ -27,9 +27,11 @@ _ADVICE = {
 
 def event_columns(settings: InputSettings, extra: Sequence[str]) -> Columns:
     required, label = ["user_id", "item_id", "timestamp"], ["label"]
+    features = {name: name.removeprefix(FEATURE) for name in extra if name.startswith(FEATURE)}
+    mapping = features | settings.columns
     if settings.positive or "label" in settings.columns:
-        return Columns(required + label, extra, settings.columns)
-    return Columns(required, [*label, *extra], settings.columns)
+        return Columns(required + label, extra, mapping, dispensable=list(features))
+    return Columns(required, [*label, *extra], mapping, dispensable=list(features))
 
 
 def as_text(values: pl.Series) -> pl.Series:

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gyrec.config.serving import IndexSettings
-from gyrec.indexer.catalog import update_catalog
+from gyrec.indexer.catalog import Catalog, update_catalog
 from gyrec.indexer.items import plan as item_plan
 from gyrec.indexer.items.facts import Facts
 from gyrec.pipeline.publishing import Publisher
@@ -25,6 +25,8 @@ PROBES = [f"i{n}" for n in range(1000, 1040)]
 def several_segments():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(item_plan, "SEGMENT_ROWS", 10_000)
+        # The categories are only there to filter by, and must not move the planted vectors.
+        patch.setattr(Catalog, "wording_bytes", 0)
         yield
 
 

@@ -10,7 +10,8 @@ positives = st.lists(st.tuples(st.integers(0, USERS - 1), st.integers(1, 9)), mi
 
 def walk(events, replay, cut):
     kinds = (np.int64, np.uint64, np.float32, np.int64)
-    histories = Histories(np.zeros((USERS, RING), np.uint64), *(np.zeros(USERS, kind) for kind in kinds))
+    rings = (np.zeros((USERS, RING), kind) for kind in (np.uint64, np.uint8, np.uint32))
+    histories = Histories(*rings, *(np.zeros(USERS, kind) for kind in kinds))
     users, items = np.array(events).T.copy()
     return [
         make_pairs(
@@ -28,16 +29,25 @@ def walk(events, replay, cut):
 @given(positives, st.integers(0, 60))
 def test_each_positive_pairs_with_the_last_item_and_nothing_seen_is_lost(events, cut):
     parts, histories = walk(events, 0, cut)
-    last, expected, logs = {}, [], {user: [] for user in range(USERS)}
+    last, expected = {}, []
     for user, item in events:
         expected += [[last[user], item]] if last.get(user, item) != item else []
         last[user] = item
-        logs[user] += [item] if item not in logs[user][-RING:] else []
     assert [pair for part in parts for pair in part.items.tolist()] == expected
-    for user, log in logs.items():
+    for user in range(USERS):
+        numbers = [number for part in parts for number in part.full_numbers[part.full_users == user]]
+        assert numbers == list(range(histories.lengths[user] // RING))
         pages = [ring for part in parts for ring in part.full_rings[part.full_users == user].tolist()]
-        open_page = histories.rings[user, : histories.lengths[user] % RING].tolist()
-        assert [item for page in [*pages, open_page] for item in page] == log
+        kept = {item for page in [*pages, histories.rings[user].tolist()] for item in page}
+        assert kept - {0} == {item for who, item in events if who == user}
+        assert user not in last or last[user] in histories.rings[user]
+
+
+def test_a_staple_outlasts_items_that_were_taken_once():
+    weeks = [[(0, 1), (0, 1), (0, 10 + 2 * week), (0, 11 + 2 * week)] for week in range(20)]
+    [pairs, _], histories = walk([event for week in weeks for event in week], 0, 80)
+    assert pairs.novel.sum() == 1 + 40
+    assert histories.rings[0, histories.times[0].argmax()] == 1
 
 
 @given(positives)

@@ -53,6 +53,14 @@ class RayEngine:
             self._waiting.append(events)
             self._send(partly=False)
 
+    def describe(self, listed: pl.DataFrame) -> None:
+        self._send(partly=True)
+        self._store.wait()
+        watermark = copy.copy(self.state.watermark)
+        round_ = Round(listed, self.state.events, watermark, watermark.now, self._sizes, listing=True)
+        self._surely(lambda: self._start(round_))
+        self._unsaved.append(round_)
+
     def save(self) -> Callable[[], Keys]:
         """Stage a checkpoint and name it in the open commit. Once that is durable, call the result."""
         self._send(partly=True)
@@ -115,7 +123,7 @@ class RayEngine:
 
     def _start(self, round_: Round) -> None:
         workers, count, calls = self._crew.workers, round_.count, []
-        lanes = round_.events["user_id"].hash() % len(workers)
+        lanes = round_.events["item_id" if round_.listing else "user_id"].hash() % len(workers)
         for lane, worker in enumerate(workers):
             if len(own := round_.events.filter(lanes == lane)):
                 calls.append(worker.learn.remote(round_._replace(events=own, count=count)))

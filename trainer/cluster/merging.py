@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...ranking.score import Floats, decayed
+from ..spherical.traits import witnessed
 
 Records = NDArray[np.void]
 
@@ -12,7 +13,7 @@ def merged(current: Records, before: Records, after: Records) -> Records:
     """`current`, with the change from `before` to `after`. In a field with no rule, the later change wins."""
     result, names = current.copy(), current.dtype.names or ()
     for name in names:
-        changed = (after[name] != before[name]).reshape(len(after), -1).any(axis=1)
+        changed = (after[name] != before[name]).any(axis=tuple(range(1, after[name].ndim)))
         result[name][changed] = after[name][changed]
     result["vector"] = _joined(*(rows["vector"] for rows in (current, before, after)))
     # The sum also fades, and two workers may both have taken the same part off.
@@ -22,6 +23,8 @@ def merged(current: Records, before: Records, after: Records) -> Records:
         result["counted_at"] = now = np.maximum(current["counted_at"], after["counted_at"])
         theirs, start, ours = (decayed(r["counts"], r["counted_at"], now) for r in (current, before, after))
         result["counts"] = theirs + np.maximum(ours - start, 0)
+    if "witness" in names:
+        result["witness"] = witnessed(current["witness"], after["witness"])
     return result
 
 

@@ -29,6 +29,8 @@ class Round(NamedTuple):
     now: int
     """Event time after it."""
     sizes: dict[str, int]
+    listing: bool = False
+    """In place of events, it holds rows of the catalog."""
 
 
 class Worker:
@@ -57,6 +59,9 @@ class Worker:
         state.events, state.watermark = round_.count, round_.watermark
         for name, replica in self._replicas.items():
             replica.clock, replica.size = round_.count, round_.sizes.get(name, 0)
+        if round_.listing:
+            self._learner.describe(events)
+            return self._push()
         users, items = self._replicas["users"], self._replicas["items"]
         items.reserve(events["item_id"], round_.now)
         users.reserve(events["user_id"].filter(events["label"]), round_.now)

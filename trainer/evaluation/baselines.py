@@ -1,4 +1,4 @@
-"""What a recommender has to beat. Like it, they leave out what a user already has."""
+"""What a recommender has to beat. Unless repeats are wanted, they leave out what a user already has."""
 
 from collections.abc import Sequence
 from importlib.util import find_spec
@@ -31,7 +31,8 @@ class Past:
         self.ages = cut - positives["timestamp"].to_numpy()
         # The spare last row, -1, is that of every unknown user.
         shape = (len(self.users) + 1, len(self.items))
-        self.had = sp.csr_matrix((np.ones(len(rows), np.float32), (rows, self.columns)), shape).sign()
+        self.times = sp.csr_matrix((np.ones(len(rows), np.float32), (rows, self.columns)), shape)
+        self.had, self.repeats = self.times.sign(), log.repeats
 
 
 class Trending:
@@ -49,7 +50,8 @@ class Trending:
         k, block = min(k, len(everything)), max(BLOCK_SCORES // len(everything), 1)
         for first in range(0, len(rows), block):
             scores = self._for_users(some := rows[first : first + block], everything)
-            scores[past.had[some].nonzero()] = -np.inf
+            if not past.repeats:
+                scores[past.had[some].nonzero()] = -np.inf
             best = np.argpartition(-scores, k - 1)[:, :k]
             best = np.take_along_axis(best, np.argsort(-np.take_along_axis(scores, best, 1)), 1)
             requests, ranks = np.nonzero(np.take_along_axis(scores, best, 1) > -np.inf)
@@ -69,6 +71,13 @@ class Trending:
         return np.tile(self._counts[columns], (len(rows), 1))
 
     _for_items = _for_users
+
+
+class Favourites(Trending):
+    """What each user has taken most often. Trending settles ties, and fills the list."""
+
+    def _for_users(self, rows: NDArray, columns: NDArray) -> NDArray:
+        return self._past.times[rows][:, columns].toarray() + self._counts[columns] / (2 * self._counts.max())
 
 
 class Als(Trending):

@@ -49,7 +49,8 @@ class Exam:
             NEW_USERS: pl.col("request").is_in(new_users.arg_true().cast(pl.Int64).implode()),
             NEW_ITEMS: self._is_new,
         }
-        self._taken = pl.concat([with_requests(firsts, future.users), future.truth["request", "item_id"]])
+        had = with_requests(firsts.clear() if log.repeats else firsts, future.users)
+        self._taken = pl.concat([had, future.truth["request", "item_id"]])
         self._stock = pl.concat([self._pool, listed]).unique()
         self.sizes = dict.fromkeys(SEGMENTS, len(self._stock)) | {NEW_ITEMS: len(self._stock) - len(settled)}
         """How many items each segment could cover."""

@@ -16,11 +16,12 @@ Window = tuple[int, int]
 class Log:
     """`events` are in time order."""
 
-    def __init__(self, events: pl.DataFrame) -> None:
-        self.events = events
+    def __init__(self, events: pl.DataFrame, *, repeats: bool = False) -> None:
+        self.events, self.repeats = events, repeats
         self.positives = events.filter("label").select("user_id", "item_id", "timestamp")
-        # Only a user's first positive of an item is worth foreseeing: no ranker offers it a second time.
         self.firsts = self.positives.filter(pl.struct("user_id", "item_id").is_first_distinct())
+        self.targets = self.positives if repeats else self.firsts
+        """What is worth foreseeing. Without repeats, no ranker offers an item a second time."""
 
     def time_at(self, share: float) -> int:
         """By when this share of the positives has happened. Stray timestamps cannot move it."""
@@ -29,7 +30,7 @@ class Log:
     def windows(self, shares: Sequence[float], horizon: int) -> list[Window]:
         """From each share but the last, for `horizon` or up to the next. Each has a past and a future."""
         spans = [(cut, min(cut + horizon, end)) for cut, end in pairwise(map(self.time_at, shares))]
-        return [span for span in spans if span[0] > self.time_at(0) and len(during(self.firsts, *span))]
+        return [span for span in spans if span[0] > self.time_at(0) and len(during(self.targets, *span))]
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Future:
 
     @classmethod
     def of(cls, log: Log, window: Window, most_users: int, rng: np.random.Generator) -> "Future":
-        taken = during(log.firsts, *window)
+        taken = during(log.targets, *window).unique(["user_id", "item_id"], keep="first", maintain_order=True)
         users = taken["user_id"].unique(maintain_order=True)
         users = users.gather(rng.permutation(len(users))[:most_users])
         return cls(window[0], users, with_requests(taken, users).with_columns(clicks=1))

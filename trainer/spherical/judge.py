@@ -12,18 +12,32 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...ranking.rows import HALF_LIVES
-from ...ranking.score import SIGNALS, TASTES, Blend, Floats, compiled, directions_at, recent_taste
-from .kernel import dot, f32
+from ...ranking.score import (
+    FOCUS,
+    HABITS,
+    SIGNALS,
+    TASTES,
+    Blend,
+    Floats,
+    directions_at,
+    mean_of,
+    recent_taste,
+)
 
 Ints = NDArray[np.int64]
+Doubles = NDArray[np.float64]
+Learned = tuple[Floats, Floats]
+"""A table's vectors and Adagrad sums."""
 TERMS = TASTES + SIGNALS
 MEMORY = 6400
 """About this many of the latest trials count."""
-DAMPING = 10.0
+CONVICTION = np.array([1.0] * TASTES + [20.0] * SIGNALS)
+"""How much curvature each starting weight is worth."""
 TOP = 20
 LEAST_TRIALS = 30
-REACH = f32(40)
-"""Log odds are cut to this, to stay within float32."""
+TIE_BREAK = 0.05
+REACH = np.float32(40)
+"""Log odds are cut to this, to stay clear of denormal numbers."""
 
 
 class Trials(NamedTuple):
@@ -32,6 +46,11 @@ class Trials(NamedTuple):
     """Slots of every item that takes part. The pool comes first."""
     histories: Ints
     """Places in `items`, newest first; -1 for none."""
+    habits: Floats
+    """The terms of each place of the histories, but the last."""
+    traits: Ints
+    contexts: Ints
+    """Places in the slots `traits`; -1 for none."""
     answers: Ints
     signals: Floats
     """Of the pool, as they were before these positives."""
@@ -40,90 +59,105 @@ class Trials(NamedTuple):
 class Judge(msgspec.Struct):
     blend: Blend = msgspec.field(default_factory=Blend)
     curvature: list[float] = msgspec.field(default_factory=lambda: [0.0] * TERMS**2)
+    habit_curvature: list[float] = msgspec.field(default_factory=lambda: [0.0] * HABITS**2)
     trials: float = 0.0
     totals: list[list[float]] = msgspec.field(default_factory=lambda: [[0.0, 0.0]] * (1 + len(HALF_LIVES)))
     """Decayed sums of reciprocal rank and of hits: the blend's, then each half-life's trending list's."""
 
-    def hear(self, trials: Trials, users: tuple[Floats, Floats], items: tuple[Floats, Floats]) -> None:
-        """`users` and `items` are each table's vectors and Adagrad sums."""
-        kept = 1 - len(trials.users) / MEMORY
-        weights, curvature = (
-            np.array(self.blend.weights),
-            kept * np.array(self.curvature).reshape(TERMS, TERMS),
-        )
-        totals, gradient = kept * np.array(self.totals), np.zeros(TERMS)
-        _hear(trials, users, items, weights.astype(f32), gradient, curvature, totals)
-        step = np.linalg.solve(curvature + DAMPING * np.eye(TERMS), gradient)
-        weights += step / max(1.0, math.hypot(*step))
-        self.trials = kept * self.trials + len(trials.users)
-        self.curvature, self.totals = curvature.ravel().tolist(), totals.tolist()
-        half_life = int(totals[1:, 0].argmax()) if self.trials >= LEAST_TRIALS else self.blend.half_life
-        self.blend = Blend(weights.tolist(), half_life)
+    def hear(self, trials: Trials, users: Learned, items: Learned, traits: Learned) -> None:
+        """Repeats teach only the habits' weights, so those who never serve them lose nothing by them."""
+        blend, pool, each = self.blend, len(trials.signals), np.arange(len(trials.answers))
+        tastes, weights = _tastes(trials, users, items, traits), np.array(blend.weights, np.float32)
+        personal = np.tensordot(weights[:TASTES], tastes, 1)
+        scores = personal + trials.signals @ weights[TASTES:]
+
+        who, age = np.nonzero((trials.histories >= 0) & (trials.histories < pool))
+        had = who, trials.histories[who, age]
+        habits = np.zeros((HABITS, *scores.shape), np.float32)
+        habits[:, *had] = np.c_[trials.habits[who, age], personal[had]].T
+        offered = scores + np.tensordot(np.array(blend.habits, np.float32), habits, 1)
+        slopes = _slopes(offered, habits, trials.signals[:, :0], trials.answers)
+        kept = 1 - len(each) / MEMORY
+        habit_weights, self.habit_curvature = _newton(blend.habits, self.habit_curvature, kept, *slopes, 3.0)
+
+        novel = habits[0, each, trials.answers] == 0
+        scores[had] = -np.inf
+        scores, answers, kept = scores[novel], trials.answers[novel], 1 - int(novel.sum()) / MEMORY
+        slopes = _slopes(scores, tastes[:, novel], trials.signals, answers)
+        learned, self.curvature = _newton(blend.weights, self.curvature, kept, *slopes, CONVICTION)
+        rankers = [scores, *np.ascontiguousarray(trials.signals.T[: len(HALF_LIVES), None])]
+        unseen = scores > -np.inf
+        totals = kept * np.array(self.totals) + [_tally(ranker, unseen, answers) for ranker in rankers]
+        self.trials, self.totals = kept * self.trials + len(answers), totals.tolist()
+        self.blend = Blend(learned, habit_weights)
+
+    @property
+    def half_life(self) -> int:
+        """Which one makes the best list by itself: the blend's yardstick. Of equals, the longest."""
+        return max(reversed(range(len(HALF_LIVES))), key=lambda life: self.totals[1 + life][0])
+
+    @property
+    def served(self) -> Blend:
+        """The blend, or a plain trending list while that clearly has more hits."""
+        own, *others = (hits for _, hits in self.totals)
+        if (best := max(others)) <= own + math.sqrt(best):
+            return self.blend
+        signals = [float(signal == others.index(best)) for signal in range(SIGNALS)]
+        return Blend([TIE_BREAK] * TASTES + signals, self.blend.habits)
 
     def quality(self) -> dict[str, float]:
         """Within the pool, so higher than over the whole catalog, and fair between model and trending."""
         if self.trials < LEAST_TRIALS:
             return {}
-        model, trending = (np.array(self.totals[i]) / self.trials for i in (0, 1 + self.blend.half_life))
+        model, trending = (np.array(self.totals[i]) / self.trials for i in (0, 1 + self.half_life))
         names = ("mrr", "recall", "trending_mrr", "trending_recall")
         return dict(zip(names, [*model.tolist(), *trending.tolist()], strict=True))
 
 
-@compiled
-def _hear(
-    trials: Trials,
-    users: tuple[Floats, Floats],
-    items: tuple[Floats, Floats],
-    weights: Floats,
-    gradient: NDArray[np.float64],
-    curvature: NDArray[np.float64],
-    totals: NDArray[np.float64],
-) -> None:
-    """Add each trial to the log likelihood's gradient and curvature, and to the totals of the ranks.
-
-    Plain loops, since numba takes seconds to compile array expressions.
-    """
-    pool = len(trials.signals)
+def _tastes(trials: Trials, users: Learned, items: Learned, traits: Learned) -> Floats:
+    """Each personal term, for each trial and item of the pool."""
     units = directions_at(trials.items, *items)
+    pool = units[: len(trials.signals)].T
     own, recent = directions_at(trials.users, *users), recent_taste(units, trials.histories)
-    terms, spread = np.empty((TERMS, pool), f32), np.empty((TERMS, pool), f32)
-    scores, unseen = np.empty(pool, f32), np.empty(pool, f32)
-    for signal in range(SIGNALS):
-        for i in range(pool):
-            terms[TASTES + signal, i] = trials.signals[i, signal]
-    for trial, answer in enumerate(trials.answers):
-        for i in range(pool):
-            terms[0, i], terms[1, i] = dot(own[trial], units[i]), dot(recent[trial], units[i])
-            scores[i], unseen[i] = 0, 1
-        for place in trials.histories[trial]:
-            if 0 <= place < pool:
-                unseen[place] = 0
-        for term in range(TERMS):
-            for i in range(pool):
-                scores[i] += weights[term] * terms[term, i]
-        for ranker in range(len(totals)):
-            _tally(terms[TASTES + ranker - 1] if ranker else scores, unseen, answer, totals[ranker])
-
-        taken = scores[answer]
-        for i in range(pool):
-            scores[i] = unseen[i] * np.exp(min(max(scores[i] - taken, -REACH), REACH))
-        total = dot(scores, unseen)
-        for term in range(TERMS):
-            mean = dot(scores, terms[term]) / total
-            gradient[term] += terms[term, answer] - mean
-            for i in range(pool):
-                spread[term, i] = (terms[term, i] - mean) * np.sqrt(scores[i] / total)
-        for term in range(TERMS):
-            for other in range(TERMS):
-                curvature[term, other] += dot(spread[term], spread[other])
+    context = mean_of(directions_at(trials.traits, *traits), trials.contexts, 1.0)
+    closeness = units @ (FOCUS * pool)
+    closeness = mean_of(np.exp(closeness, out=closeness), trials.histories, 1.0)
+    nearness = np.log(closeness + (closeness == 0)) / FOCUS
+    return np.stack([own @ pool, recent @ pool, context @ pool, nearness])
 
 
-@compiled
-def _tally(scores: Floats, unseen: Floats, answer: int, total: NDArray[np.float64]) -> None:
-    """Ties count as half."""
-    ahead, bar = f32(0), scores[answer]
-    for i in range(len(scores)):
-        ahead += unseen[i] * (f32(scores[i] > bar) + f32(scores[i] >= bar))
-    rank = (ahead + 1) / 2
-    total[0] += 1 / rank
-    total[1] += rank <= TOP
+def _slopes(scores: Floats, terms: Floats, signals: Floats, answers: Ints) -> tuple[Doubles, Doubles]:
+    """The log likelihood's gradient and curvature in the weights of `terms`, then of `signals`.
+
+    `signals` are the same in every trial, which makes their part cheap.
+    """
+    odds = np.exp(np.maximum(scores - scores.max(axis=1, keepdims=True), -REACH))
+    odds /= odds.sum(axis=1, keepdims=True)
+    weighted, shared, chances = terms * odds, signals.astype(float), odds.astype(float)
+    means = np.c_[weighted.sum(axis=2).T, chances @ shared]
+    taken = np.c_[terms[:, np.arange(len(answers)), answers].T, shared[answers]]
+    mixed = weighted.sum(axis=1) @ shared
+    own = weighted.reshape(len(terms), -1) @ terms.reshape(len(terms), -1).T
+    squares = np.block([[own, mixed], [mixed.T, shared.T * chances.sum(axis=0) @ shared]])
+    return (taken - means).sum(axis=0), squares - means.T @ means
+
+
+def _newton(
+    weights: list[float],
+    earlier: list[float],
+    kept: float,
+    gradient: Doubles,
+    curvature: Doubles,
+    conviction: Doubles | float,
+) -> tuple[list[float], list[float]]:
+    curvature = curvature + kept * np.reshape(earlier, curvature.shape)
+    step = np.linalg.solve(curvature + conviction * np.eye(len(weights)), gradient)
+    return (weights + step / max(1.0, math.hypot(*step))).tolist(), curvature.ravel().tolist()
+
+
+def _tally(scores: Floats, unseen: NDArray[np.bool_], answers: Ints) -> tuple[float, float]:
+    """The sums of reciprocal ranks and of hits. Ties count as half."""
+    bar = np.broadcast_to(scores, unseen.shape)[np.arange(len(answers)), answers, None]
+    ahead = ((scores > bar).view(np.uint8) + (scores >= bar).view(np.uint8)) * unseen
+    ranks = (ahead.sum(axis=1, dtype=np.uint16) + 1) / 2
+    return (1 / ranks).sum(), (ranks <= TOP).sum()

@@ -7,13 +7,14 @@ import polars as pl
 
 from ...config.compute import ComputeSettings
 from ...config.model import ModelSettings
+from ...config.store import Limits
 from ...embedstore.cache import Slots
-from ...embedstore.records import Keys
+from ...embedstore.records import Keys, hash_names, names_of
 from ...embedstore.store import Tables
 from ...embedstore.table import Admitted, Table
-from ...ranking.rows import item_fields, user_fields
-from ...stream.pairs import Histories, make_pairs
-from . import kernel, popularity
+from ...ranking.rows import DESCRIPTION, POSITIVE, item_fields, trait_fields, user_fields
+from ...stream.pairs import FIELDS, Histories, make_pairs
+from . import kernel, popularity, traits
 from .fitting import Fitter
 from .judge import Trials
 from .state import State
@@ -22,6 +23,7 @@ from .trials import draw_trials
 FIRST_STEP, STEP_GROWTH = 64, 128
 """A step holds a 128th of the events so far, so that a short log is also judged and learned many times."""
 SMOOTHING_PAIRS = 20_000
+TRAIT_LIMITS = Limits(max_rows=2_000_000)
 
 
 class Learner:
@@ -34,19 +36,34 @@ class Learner:
         self._fitter = Fitter(settings, compute)
         self.users = store.table("users", user_fields(settings.dim), 0.5)
         self.items = store.table("items", item_fields(settings.dim), 0.5)
+        self.traits = store.table("traits", trait_fields(settings.dim), 0.1, TRAIT_LIMITS)
+        self.tables = self.users, self.items, self.traits
         self.state = state
-        self.users.lent = self.items.lent = {"vector", "adagrad"}
+        self.users.lent = self.items.lent = self.traits.lent = {"vector", "adagrad"}
 
     @property
     def now(self) -> int:
         return self.state.watermark.now
 
     def learn(self, events: pl.DataFrame) -> None:
+        """Events may carry their items' `DESCRIPTION`, and the columns of the features."""
         done = 0
         while done < len(events):
             step = events.slice(done, max(self.state.events // STEP_GROWTH, FIRST_STEP))
             self._step(step)
             done += len(step)
+
+    def describe(self, listed: pl.DataFrame) -> None:
+        """Learn the traits of items that were learned without them: `item_id` and `DESCRIPTION`."""
+        keys = hash_names(names_of(listed["item_id"]))
+        slots = self.items.find(keys)
+        known = np.flatnonzero(slots >= 0)
+        known = known[self.items["counts"][slots[known], POSITIVE, -1] > 0]
+        self.items.mark_changed(slots[known])
+        pairs = traits.all_pairs(partial(self._admit, self.traits), listed[known], slots[known])
+        rng = np.random.default_rng([self._settings.seed, self.state.events, len(pairs)])
+        mixed = [_shuffled(some, rng) for some in (traits.NO_PAIRS, traits.NO_PAIRS, pairs.repeat(2, axis=0))]
+        self._store.end_step(partial(self._train, None, mixed))
 
     def _step(self, events: pl.DataFrame) -> None:
         state, users, items = self.state, self.users, self.items
@@ -59,8 +76,9 @@ class Learner:
         known = np.flatnonzero(positive)[actors.slots >= 0]
         slots, taken = actors.slots[actors.slots >= 0], shown.keys[known]
 
-        trials = draw_trials(state.pool, users, items, slots, taken, before, rng)
-        histories = Histories(*(users[name] for name in ("history", "length", "last", "burst", "burst_at")))
+        trait_pairs = self._trait_pairs(events, known, slots, shown.slots[known], rng)
+        trials = draw_trials(state.pool, self.tables, slots, taken, before, rng)
+        histories = Histories(*(users[name] for name in FIELDS))
         pairs = make_pairs(slots, taken, np.minimum(times[known], now), histories, self._settings.replay, rng)
         users.attach(pairs.full_users, pairs.full_numbers, pairs.full_rings)
         # Repeats say little of what others will like, and one busy user is not a crowd.
@@ -71,9 +89,9 @@ class Learner:
 
         item_pairs = self._slots_of(pairs.items)
         user_pairs = np.tile(np.stack([slots, shown.slots[known]], 1), (1 + self._settings.replay, 1))
-        mixed = [_shuffled(some, rng) for some in (item_pairs, user_pairs)]
+        mixed = [_shuffled(some, rng) for some in (user_pairs, item_pairs, trait_pairs)]
         state.events, state.positives = state.events + len(events), state.positives + len(actors.slots)
-        self._store.end_step(partial(self._train, trials, *mixed))
+        self._store.end_step(partial(self._train, trials, mixed))
 
     def _admit(self, table: Table, ids: pl.Series) -> Admitted:
         admitted = table.admit(ids, self.now)
@@ -81,19 +99,36 @@ class Learner:
         table["vector"][admitted.fresh] = kernel.first_vectors(keys, settings.dim, settings.seed)
         return admitted
 
+    def _trait_pairs(
+        self, events: pl.DataFrame, rows: Slots, users: Slots, items: Slots, rng: np.random.Generator
+    ) -> Slots:
+        """For the positives in these `rows`. It also notes their features in their users' rows."""
+        pairs, admit = [traits.NO_PAIRS], partial(self._admit, self.traits)
+        if DESCRIPTION[0] in events:
+            positives = self.items["counts"][items, POSITIVE, -1]
+            pairs.append(traits.drawn_pairs(admit, events[rows], items, positives, rng))
+        if features := self._settings.features:
+            keys = self.users.cache.keys[users]
+            more, contexts = traits.context_pairs(admit, self.traits, features, events[rows], keys, items)
+            self.users["context"][users] = contexts
+            pairs.append(more)
+        return np.concatenate(pairs)
+
     def _slots_of(self, keys: Keys) -> Slots:
         slots = self.items.find(keys.ravel())
         self.items.mark_changed(slots)
         return slots.reshape(keys.shape)
 
-    def _train(self, trials: Trials | None, item_pairs: Slots, user_pairs: Slots) -> None:
+    def _train(self, trials: Trials | None, pairs: list[Slots]) -> None:
+        """`pairs` has those of each of the tables with the items."""
         state = self.state
-        users, items = ((table["vector"], table["adagrad"]) for table in (self.users, self.items))
+        users, items, traits = learned = [(table["vector"], table["adagrad"]) for table in self.tables]
         if trials:
-            state.judge.hear(trials, users, items)
+            state.judge.hear(trials, users, items, traits)
         jobs = [
-            (kernel.Side(*anchors, left), kernel.Side(*items, right))
-            for anchors, (left, right) in ((items, item_pairs), (users, user_pairs))
+            (kernel.Side(*learned[table], pairs[table][0]), kernel.Side(*items, pairs[table][1]))
+            for table in (2, 1, 0)
+            if pairs[table].size
         ]
         if count := sum(len(anchors.rows) for anchors, _ in jobs):
             distance, spread = self._fitter.fit(jobs).tolist()

@@ -6,7 +6,7 @@ import numpy as np
 from ...embedstore.cache import Slots
 from ...embedstore.records import Keys
 from ...embedstore.table import Table
-from ...ranking.score import decayed, newest_first, signals
+from ...ranking.score import decayed, habit_terms, newest_first, signals
 from .judge import Trials
 
 HOT, TAIL = 384, 128
@@ -30,16 +30,23 @@ class Pool(msgspec.Struct):
             (keys[:HOT], positives, HOT_SHARE),
             (keys[HOT:], fresh, TAIL / max(items, 1)),
         ):
+            vacant = np.flatnonzero(part == 0)[: len(entrants)]  # so that a short log has trials too
+            part[vacant], entrants = entrants[: len(vacant)], entrants[len(vacant) :]
             chosen = entrants[rng.random(len(entrants)) < share]
             part[rng.integers(len(part), size=len(chosen))] = chosen
         self.packed = keys.tobytes()
 
 
 def draw_trials(
-    pool: Pool, users: Table, items: Table, slots: Slots, taken: Keys, now: int, rng: np.random.Generator
+    pool: Pool,
+    tables: tuple[Table, Table, Table],
+    slots: Slots,
+    taken: Keys,
+    now: int,
+    rng: np.random.Generator,
 ) -> Trials | None:
     """From positives that nothing has learned yet: the users in `slots` took the items in `taken`."""
-    keys = np.unique(pool.keys)
+    (users, items, traits), keys = tables, np.unique(pool.keys)
     pool_slots = items.find(keys)
     keys, pool_slots = keys[pool_slots >= 0], pool_slots[pool_slots >= 0]
     if len(keys) < 2:
@@ -50,11 +57,16 @@ def draw_trials(
     fit = rng.permutation(fit)
     firsts = np.unique(slots[fit], return_index=True)[1]
     fit = fit[np.sort(firsts)[:TRIALS]]  # not in the order of slots, which depends on the memory budget
-    histories = newest_first(users["history"][slots[fit]], users["length"][slots[fit]])
-    novel = (histories != taken[fit, None]).all(axis=1)
-    fit, histories = fit[novel], histories[novel]
     if not len(fit):
         return None
+    who = slots[fit]
+    histories, times, taken_at = (
+        newest_first(users[name][who], users["length"][who]) for name in ("history", "times", "taken_at")
+    )
+    contexts = np.full(users["context"][who].shape, -1)
+    given = users["context"][who] != 0
+    values = traits.find(users["context"][who][given])
+    contexts[given] = np.where(values >= 0, np.cumsum(values >= 0) - 1, -1)
 
     known, places = np.unique(histories, return_inverse=True)
     found, in_pool = items.find(known), np.searchsorted(keys, known).clip(max=len(keys) - 1)
@@ -62,4 +74,7 @@ def draw_trials(
     place = np.where(others, len(keys) + np.cumsum(others) - 1, np.where(found >= 0, in_pool, -1))
     counts = decayed(items["counts"][pool_slots], items["counted_at"][pool_slots], now)
     everyone = np.concatenate([pool_slots, found[others]])
-    return Trials(slots[fit], everyone, place[places], answers[fit], signals(counts))
+    habits = habit_terms(times, taken_at, now)
+    return Trials(
+        who, everyone, place[places], habits, values[values >= 0], contexts, answers[fit], signals(counts)
+    )

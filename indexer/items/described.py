@@ -1,0 +1,100 @@
+"""The items to index: the store's, and those that only the catalog knows, with what their traits say."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from ...embedstore.records import Keys, Rows, StoredTable, names_of
+from ...embedstore.shards import shard_of
+from ...ranking.score import Floats, directions, with_traits
+from ..catalog import Catalog
+from ..generations import UnfitError
+from .top import Mask
+
+CHUNK = 16_384
+
+
+class Items(NamedTuple):
+    """In key order."""
+
+    keys: Keys
+    ids: pl.Series
+    vectors: Floats
+    counts: Floats
+    counted_at: NDArray[np.int64]
+    described: Mask
+    """Some of its traits have been learned."""
+
+
+class DescribedItems:
+    def __init__(
+        self, stored: StoredTable, traits: StoredTable | None, catalog: Catalog | None, withdrawn: Keys
+    ) -> None:
+        self.stored, self._withdrawn = stored, withdrawn
+        self._traits, self._catalog = traits, catalog
+        self.has_traits = bool(traits and traits.info.rows and catalog and catalog.wording_bytes)
+
+    def scan(self, part: int) -> Iterator[Items]:
+        listed = self._catalog.keys if self._catalog and self.has_traits else np.empty(0, np.uint64)
+        listed = listed[shard_of(listed, len(self.stored.parts)) == part]
+        for rows in filter(lambda rows: len(rows.keys), self.stored.parts[part].scan()):
+            among, listed = np.split(listed, [listed.searchsorted(rows.keys[-1], "right")])
+            for keys in _chunks(np.union1d(rows.keys, among) if len(among) else rows.keys):
+                span = slice(rows.keys.searchsorted(keys[0]), rows.keys.searchsorted(keys[-1], "right"))
+                yield self._items(keys, Rows(*(column[span] for column in rows)))
+        yield from self.fetch(listed)
+
+    def fetch(self, ordered: Keys) -> Iterator[Items]:
+        return (self._items(keys, self.stored.fetch(keys)[1]) for keys in _chunks(ordered))
+
+    def _items(self, keys: Keys, rows: Rows) -> Items:
+        """`rows` are those of `keys` that the store has."""
+        fields = rows.fields
+        if not (np.isfinite(fields["vector"]).all() and np.isfinite(fields["counts"]).all()):
+            raise UnfitError("some vectors or counts are not finite")
+        own = Items(
+            rows.keys,
+            rows.ids,
+            units(rows),
+            fields["counts"],
+            fields["counted_at"],
+            np.zeros(len(fields), bool),
+        )
+        if not (self._catalog and self.has_traits):
+            return own
+        listed, at = self._catalog.describe(keys), keys.searchsorted(rows.keys)
+        vectors, counts, counted_at = (np.zeros((len(keys), *a.shape[1:]), a.dtype) for a in own[2:5])
+        vectors[at], counts[at], counted_at[at] = own[2:5]
+        suggested = self._suggested(listed, vectors.shape[1])
+        kept = (described := suggested.any(axis=1)) & ~np.isin(keys, self._withdrawn)
+        kept[at] = True
+        ids, vectors = listed["item_id"].scatter(at, own.ids), with_traits(vectors, suggested, counts)
+        return Items(
+            keys[kept], ids.filter(kept), *(a[kept] for a in (vectors, counts, counted_at, described))
+        )
+
+    def _suggested(self, listed: pl.DataFrame, dim: int) -> Floats:
+        """The sum of the directions of each item's traits."""
+        import scipy.sparse as sp  # slow to import, and needed only with a catalog
+
+        from ...ranking.traits import traits_of
+
+        assert self._traits
+        found = traits_of(listed)
+        names = found["name"].unique().sort()
+        known, rows = self._traits.find(names_of(names))
+        vectors = np.zeros((len(names), dim), np.float32)
+        vectors[known] = units(rows)
+        links = found["row"].to_numpy(), found["name"].rank("dense").to_numpy() - 1
+        return sp.csr_array((np.ones(len(found), np.float32), links), (len(listed), len(names))) @ vectors
+
+
+def units(rows: Rows) -> Floats:
+    return directions(*(np.ascontiguousarray(rows.fields[name]) for name in ("vector", "adagrad")))
+
+
+def _chunks(keys: Keys) -> Iterator[Keys]:
+    return (keys[start : start + CHUNK] for start in range(0, len(keys), CHUNK))

@@ -1,0 +1,27 @@
+"""The traits of items: title words, categories and brand. Each is a row of the `traits` table."""
+
+import polars as pl
+
+from ..geometry.encoder.text import pieces, words
+
+MOST_WORDS = 24
+_UNSPACED = r"^[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]"
+
+
+def traits_of(items: pl.DataFrame) -> pl.DataFrame:
+    """From the columns `DESCRIPTION`, each item's `row` and the `name` of each trait, in order of rows."""
+    title = words(items["title"]).filter(pl.int_range(pl.len()).over("row") < MOST_WORDS)
+    if (unspaced := title["token"].str.contains(_UNSPACED)).any():  # a whole phrase would match no other
+        runs = title.filter(unspaced)
+        parts = pieces(runs["token"])
+        title = pl.concat([title.filter(~unspaced), parts.with_columns(row=runs["row"].gather(parts["row"]))])
+    labels = items.lazy().with_row_index("row")
+    levels = labels.select("row", token=pl.col("category").str.extract_all("[^/>|]+").list.head(MOST_WORDS))
+    kinds = {
+        "title": title.lazy(),
+        "category": levels.explode("token"),
+        "brand": labels.select("row", token="brand"),
+    }
+    token = pl.col("token").str.strip_chars().str.to_lowercase().str.head(100)
+    named = (some.filter(token != "").select("row", name=f"{kind}:" + token) for kind, some in kinds.items())
+    return pl.concat(named).sort("row", maintain_order=True).collect()

@@ -1,0 +1,181 @@
+"""Side features: what the catalog says of items, and the features of events."""
+
+import httpx
+import numpy as np
+import polars as pl
+import pytest
+
+from gyrec import api
+from gyrec.config.serving import IndexSettings
+from gyrec.embedstore.reader import StoreReader
+from gyrec.errors import InputError
+from gyrec.indexer.catalog import update_catalog
+from gyrec.indexer.items.facts import Facts
+from gyrec.pipeline.publishing import Publisher
+from gyrec.serving.recommender import Recommender
+from gyrec.synthetic.shop import generate_shop
+from tests.logs import contents, log, saved
+from tests.running import eventually
+
+SMALL = {"dim": 16, "threads": 1}
+UNSOLD = [f"sku-{n}" for n in range(40, 48)]
+"""One from each aisle."""
+
+
+def aisles(items):
+    return items.str.strip_prefix("sku-").cast(pl.Int64) % 8
+
+
+@pytest.fixture(scope="module")
+def shop(tmp_path_factory):
+    folder, (events, catalog) = tmp_path_factory.mktemp("shop"), generate_shop(5000, 500, 240)
+    events = events.filter(~pl.col("item_id").is_in(UNSOLD))
+    return saved(events, folder / "events.parquet"), saved(catalog, folder / "catalog.csv")
+
+
+def check_unsold(store):
+    with api.Recommender(store) as recommender:
+        near = pl.concat(recommender.similar(item, 5)["item_id"] for item in UNSOLD)
+        answers = recommender.recommend([f"shopper-{n}" for n in range(200)], 20)
+    assert (aisles(near).to_numpy() == np.repeat(range(8), 5)).mean() > 0.9  # chance: 0.125
+    tried = answers.filter(pl.col("item_id").is_in(UNSOLD))
+    user = tried["user_id"].str.strip_prefix("shopper-").cast(pl.Int64)
+    assert set(tried["item_id"]) == set(UNSOLD)
+    assert ((aisles(tried["item_id"]) - user) % 8 <= 1).mean() > 0.8  # chance: 0.25
+
+
+def test_items_that_nobody_has_clicked_go_to_their_aisles_shoppers(shop, tmp_path):
+    for name, memory in (("roomy", "1GB"), ("tight", "1MB")):
+        status = api.train(shop[0], tmp_path / name, catalog=shop[1], memory=memory, **SMALL)
+    check_unsold(tmp_path / "tight")
+    assert contents(tmp_path / "roomy") == contents(tmp_path / "tight")
+    assert api.train(shop[0], tmp_path / "tight", catalog=shop[1]).generation == status.generation
+
+
+def test_a_catalog_may_come_after_the_events_and_a_replay_keeps_it(shop, tmp_path):
+    api.train(shop[0], store := tmp_path / "store", **SMALL)
+    with api.Recommender(store) as recommender, pytest.raises(InputError, match="no item"):
+        recommender.similar(UNSOLD[0])
+    api.train(shop[0], store, catalog=shop[1])
+    check_unsold(store)
+    api.replay(shop[0], store)
+    check_unsold(store)
+
+
+def test_an_item_listed_while_running_is_served_until_it_is_forgotten(shop, tmp_path):
+    api.train(shop[0], store := tmp_path / "store", catalog=shop[1], **SMALL)
+    new = pl.DataFrame({"item_id": ["new", "blank"], "title": ["Hammock, TENT", "zzz"]})
+    with (
+        api.run([], store, settings={"index": {"interval": 0.1}}) as url,
+        httpx.Client(base_url=url, trust_env=False) as client,
+    ):
+        api.update_catalog(saved(new, tmp_path / "new.csv"), store)
+        found = eventually(lambda: client.get("/v1/similar?item=new&k=5").json().get("items"))
+        assert aisles(pl.Series([item["item_id"] for item in found])).to_list() == [3] * 5
+        assert client.get("/v1/similar?item=blank").status_code == 404
+        api.forget(store, items=["new"])
+        assert "new" not in client.get("/v1/similar?item=sku-3&k=1000").text
+
+
+def test_a_large_index_takes_in_only_the_reworded_items(shop, tmp_path):
+    api.train(shop[0], store := tmp_path / "store", catalog=shop[1], **SMALL)
+    number = pl.int_range(40_000, eager=True)
+    titles = pl.Series(["teapot", "rake"]).gather(number % 2)
+    update_catalog(store, pl.DataFrame({"item_id": "x" + number.cast(pl.String), "title": titles}))
+    publisher = Publisher(store, IndexSettings(exact_items=1000))
+    assert publisher.publish().facts(Facts).items == 40_240
+    update_catalog(store, pl.DataFrame({"item_id": ["x0"], "in_stock": [False]}))
+    assert publisher.publish() is None
+    update_catalog(store, pl.DataFrame({"item_id": ["x1", "y"], "title": ["tent", "tent"]}))
+    facts = publisher.publish().facts(Facts)
+    assert (facts.items, [segment.rows for segment in facts.segments]) == (40_241, [40_240, 2])
+    recommender = Recommender(store)
+    assert recommender.similar(["y"], 1).ids.tolist() == ["x1"]
+    recommender.close()
+
+
+def test_traits_are_evicted_like_other_rows(shop, tmp_path):
+    limits = {"store": {"limits": {"traits": {"max_rows": 20}}}}
+    traits = api.train(shop[0], tmp_path / "store", catalog=shop[1], settings=limits, **SMALL).tables[
+        "traits"
+    ]
+    assert traits.rows <= 20 < traits.evicted
+
+
+def test_evaluation_finds_new_items_by_the_catalog(tmp_path):
+    events, catalog = generate_shop(2500, 200, 240)
+    launch = pl.col("timestamp") > events["timestamp"].quantile(0.7)
+    events = events.filter(launch | (pl.col("item_id").str.strip_prefix("sku-").cast(pl.Int64) % 5 > 0))
+    # All on one hour, so that no time goes into staleness.
+    path = saved(
+        events.with_columns(timestamp=1_700_000_000_000 + pl.int_range(pl.len())), tmp_path / "log.csv"
+    )
+    without, described = (
+        api.evaluate_recommender(path, catalog=listed, **SMALL).figures["new items"]["gyrec"]["recall"].value
+        for listed in (None, saved(catalog, tmp_path / "catalog.csv"))
+    )
+    assert described > 2 * without > 0
+
+
+@pytest.fixture(scope="module")
+def abroad(tmp_path_factory):
+    """Nine in ten clicks of a country are on its own ten items. Every user has an address of their own."""
+    folder, rng = tmp_path_factory.mktemp("abroad"), np.random.default_rng(0)
+    users = rng.integers(2000, size=4000)
+    shelf = np.where(rng.random(4000) < 0.9, users % 4, rng.integers(4, size=4000))
+    events = log(users, 10 * shelf + rng.integers(10, size=4000)).with_columns(
+        Country=pl.Series(["DE", "FR", "JP", None]).gather(users % 4),
+        email=pl.format("{}@mail.test", "user_id"),
+    )
+    api.train(saved(events, folder / "log.csv"), folder / "store", features=["country", "email"], **SMALL)
+    return folder / "store"
+
+
+def shelves(items):
+    return {int(item[1:]) // 10 for item in items}
+
+
+def test_a_stranger_gets_what_their_country_likes(abroad):
+    with api.Recommender(abroad) as recommender:
+        for shelf, country in enumerate(["DE", " fr", "JP"]):
+            assert shelves(recommender.recommend("new", 5, features={"country": country})["item_id"]) == {
+                shelf
+            }
+        assert recommender.recommend("new", 5, features={"country": "XX"}).equals(
+            recommender.recommend("new", 5)
+        )
+        with pytest.raises(InputError, match="no feature 'contry'; it has: country, email"):
+            recommender.recommend("new", features={"contry": "DE"})
+
+
+def test_a_value_that_one_user_has_shown_learns_nothing_and_none_is_stored(abroad):
+    with StoreReader(abroad) as reader:
+        [rows] = reader.table("traits").scan()
+    learned = rows.ids.filter(rows.fields["adagrad"] > 0)
+    assert len(rows.keys) > 1500 and len(learned) < 10  # the countries, and addresses that share a bucket
+    assert learned.str.starts_with("country").sum() == 3
+    assert not any(b"mail.test" in key + value for key, value in contents(abroad).items())
+
+
+def test_posted_events_bring_their_features(abroad, tmp_path):
+    api.replay(abroad.parent / "log.csv", store := tmp_path / "store", features=["country"], **SMALL)
+    with api.run([], store) as url, httpx.Client(base_url=url, trust_env=False) as client:
+
+        def ask(**query):
+            return shelves(
+                item["item_id"] for item in client.get("/v1/recommend", params=query).json()["items"]
+            )
+
+        client.post(
+            "/v1/events", json=[{"user_id": "v", "item_id": "unknown", "country": "JP"}]
+        ).raise_for_status()
+        assert ask(user="v", k=5) == {2}
+        assert ask(user="v", k=5, feature="country:FR") == ask(k=5, feature="country:FR") == {1}
+        api.forget(store, users=["v"])
+        assert ask(user="v", k=20) == ask(k=20)
+
+
+def test_a_missing_feature_column_is_named(shop, tmp_path):
+    with pytest.raises(InputError, match="has no column device"):
+        api.train(shop[0], tmp_path / "store", catalog=shop[1], features=["device"])
+    assert not (tmp_path / "store").exists()

@@ -1,0 +1,66 @@
+import numpy as np
+import polars as pl
+import pytest
+
+from gyrec.pipeline.evaluation.product import open_product
+from gyrec.ranking.score import TASTES
+from gyrec.synthetic.shop import generate_shop
+from gyrec.trainer.evaluation.baselines import HALF_LIVES, Past, Trending
+from gyrec.trainer.evaluation.metrics import by_request
+from gyrec.trainer.evaluation.split import EVER, Future, Log
+from gyrec.trainer.spherical.judge import Judge, _slopes
+from tests.logs import HOUR, log
+
+
+def test_the_slopes_are_those_of_the_log_likelihood():
+    rng, answers, nudges = np.random.default_rng(0), np.array([0, 3, 3]), 1e-4 * np.eye(5)
+    terms, signals, weights = rng.normal(size=(2, 3, 7)), rng.normal(size=(7, 3)), rng.normal(size=5)
+
+    def scores(weights):
+        return np.tensordot(weights[:2], terms, 1) + signals @ weights[2:]
+
+    def likelihood(weights):
+        return (scores(weights)[range(3), answers] - np.log(np.exp(scores(weights)).sum(axis=1))).sum()
+
+    def slope(weights):
+        return (
+            np.array([likelihood(weights + nudge) - likelihood(weights - nudge) for nudge in nudges]) / 2e-4
+        )
+
+    gradient, curvature = _slopes(scores(weights), terms, signals, answers)
+    assert gradient == pytest.approx(slope(weights), abs=1e-5)
+    bend = np.array([slope(weights - nudge) - slope(weights + nudge) for nudge in nudges]) / 2e-4
+    assert curvature == pytest.approx(bend, abs=1e-4)
+
+
+def test_a_trending_list_that_is_clearly_ahead_is_served_in_place_of_the_blend():
+    judge = Judge(totals=[[0, hits] for hits in (100, 0, 0, 105, 0, 0, 0, 0)])
+    assert judge.served == judge.blend
+    judge.totals[3][1] = 130
+    assert np.flatnonzero(judge.served.weights[TASTES:]).tolist() == [2]
+
+
+def impersonal(seed):
+    rng = np.random.default_rng(seed)
+    items = np.exp(rng.random(1000) * np.log(300)).astype(int)
+    return log(rng.integers(100, size=1000), items, np.arange(1000) * HOUR).with_columns(label=1)
+
+
+@pytest.mark.parametrize("generate", [lambda seed: generate_shop(1000, seed=seed)[0], impersonal])
+def test_short_logs_do_about_as_well_as_the_best_trending_list_in_hindsight(tmp_path, generate):
+    """One log scores too few users to tell, so several are pooled."""
+    hits = np.zeros(1 + len(HALF_LIVES))
+    for seed in range(8):
+        whole = Log(generate(seed).with_columns(pl.col("label") == 1))
+        with open_product(tmp_path / str(seed), {"model": {"dim": 32}}, whole.events, None) as product:
+            for window in whole.windows((0.7, 0.8, 0.9, 1), EVER // 2):
+                list(product.advance(window[0]))
+                future, past = (
+                    Future.of(whole, window, 1000, np.random.default_rng(0)),
+                    Past(whole, window[0]),
+                )
+                for place, ranker in enumerate([product, *(Trending(past, life) for life in HALF_LIVES)]):
+                    hits[place] += by_request(future.truth, ranker.recommend(future.users, 20), 20)[
+                        "recall"
+                    ].sum()
+    assert hits[0] > 0.93 * hits[1:].max()

@@ -1,0 +1,77 @@
+"""Pairs of a trait and an item. A trait is a word, a category, a brand, or a value of an event feature."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from ...config.model import MAX_FEATURES
+from ...embedstore.cache import Slots
+from ...embedstore.records import Keys
+from ...embedstore.table import Admitted, Table
+from ...ranking.context import context_name
+from ...ranking.rows import DESCRIPTION
+from ...ranking.score import Floats
+from ...ranking.traits import traits_of
+from ...stream.events.columns import FEATURE
+
+Admit = Callable[[pl.Series], Admitted]
+NO_PAIRS = np.empty((0, 2), np.int64)
+DRAWS, FEW = 3, 2
+"""Each of an item's first `FEW` positives teaches `DRAWS` of its traits. Later ones ever more rarely."""
+SHARED = 255
+
+
+def drawn_pairs(
+    admit: Admit, events: pl.DataFrame, items: Slots, positives: Floats, rng: np.random.Generator
+) -> Slots:
+    """`events` are positives of these `items`, which have had so many.
+
+    Best sellers are thinned out, since a word should stand for all the items that have it.
+    """
+    chosen = np.flatnonzero(rng.random(len(items)) ** 2 * positives < FEW)
+    found = traits_of(events.select(DESCRIPTION)[chosen])
+    rows, starts, counts = np.unique(found["row"].to_numpy(), return_index=True, return_counts=True)
+    drawn = starts[:, None] + (rng.random((len(rows), DRAWS)) * counts[:, None]).astype(np.int64)
+    return np.c_[admit(found["name"].gather(drawn.ravel())).slots, items[chosen[rows]].repeat(DRAWS)]
+
+
+def all_pairs(admit: Admit, listed: pl.DataFrame, items: Slots) -> Slots:
+    found = traits_of(listed)
+    return np.c_[admit(found["name"]).slots, items[found["row"].to_numpy()]]
+
+
+def context_pairs(
+    admit: Admit, traits: Table, features: Sequence[str], events: pl.DataFrame, users: Keys, items: Slots
+) -> tuple[Slots, Keys]:
+    """The pairs of these positives, and the keys of each one's feature values.
+
+    A value learns nothing while only one user has shown it: its vector would be that user's own, and would
+    outlast their erasure. Until then its row holds one byte of that user's key, to notice the second by.
+    """
+    pairs, contexts = [NO_PAIRS], np.zeros((len(events), MAX_FEATURES), np.uint64)
+    marks = (1 + users % np.uint64(SHARED - 1)).astype(np.uint8)
+    for place, feature in enumerate(features):
+        if (values := events.get_column(FEATURE + feature, default=None)) is None:
+            continue
+        known = {value: context_name(feature, value) for value in values.unique().drop_nulls()}
+        names = values.replace_strict(known, default=None, return_dtype=pl.String)
+        admitted = admit(names.drop_nulls())
+        held = admitted.slots >= 0
+        rows, slots, witness = (
+            names.is_not_null().arg_true().to_numpy()[held],
+            admitted.slots[held],
+            traits["witness"],
+        )
+        first = witness[slots] == 0
+        witness[slots[first]] = marks[rows[first]]
+        witness[slots[witness[slots] != marks[rows]]] = SHARED
+        contexts[rows, place] = admitted.keys[held]
+        pairs.append(np.c_[slots, items[rows]][witness[slots] == SHARED])
+    return np.concatenate(pairs), contexts
+
+
+def witnessed(one: NDArray[np.uint8], other: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """What two copies of the same rows have seen between them."""
+    return np.where((one != other) & (one > 0) & (other > 0), SHARED, np.maximum(one, other))
