@@ -2,8 +2,9 @@
 
 Generated marketplaces with a catalog, in three sizes. Each command runs once in a new process, from start to
 exit, with its bytecode and kernels cached. Those marked ¹ get a tenth of the users' events (all at the tiny
-size); `amcad` trains for one round there, and `embed` for ten epochs. A route's time is the median of five
-requests to `gyrec run`, and a batch holds up to 1,000. Memory is the process's peak.
+size). There `embed` learns for ten epochs, and `amcad` for one round on all but the last hundredth, which
+gives the queries to search and to evaluate. A route's time is the median of three requests to `gyrec run`,
+and a batch holds up to 1,000. Memory is the process's peak.
 `python -m benchmarks.commands tiny usual` runs some sizes only.
 """
 
@@ -37,13 +38,13 @@ COMMANDS = {
     "replay ¹": "replay {topic} --store from-kafka",
     "evaluate ¹": "evaluate part.csv",
     "embed ¹": "embed edges.csv --epochs 10 --out out.parquet",
-    "amcad ¹": "amcad part.csv --catalog catalog.csv --store shop --config brief.toml --until {last_day}",
-    "evaluate search ¹": "evaluate part.csv --store shop --since {last_day}",
+    "amcad ¹": "amcad part.csv --catalog catalog.csv --store shop --config brief.toml --until {late}",
+    "evaluate search ¹": "evaluate part.csv --store shop --since {late}",
     "recommend, one user": "recommend --store shop --user {user}",
     "recommend, all users": "recommend --store shop --users users.csv --out out.parquet",
     "similar": "similar --store shop --item {item}",
     "search, one query": "search --store shop --query {word}",
-    "search, all queries ¹": "search --store shop --queries queries.csv --out out.parquet",
+    "search, many queries ¹": "search --store shop --queries queries.csv --out out.parquet",
     "status": "status --store shop",
     "export items": "export --store shop --out out.parquet",
     "export users to CSV": "export --store shop --what users --out out.csv",
@@ -65,7 +66,7 @@ def write_inputs(events, catalog):
     catalog.write_csv("catalog.csv")
     part.write_csv("part.csv")
     part.select(source="user_id", target="item_id").write_csv("edges.csv")
-    part.select("query").unique(maintain_order=True).write_csv("queries.csv")
+    part.tail(len(part) // 100).select("query").unique(maintain_order=True).write_csv("queries.csv")
     events.select("user_id").unique(maintain_order=True).write_csv("users.csv")
     Path("brief.toml").write_text("[amcad]\nmax_rounds = 1\n")
     return part
@@ -103,7 +104,7 @@ def time_routes(running, asked):
         assert {f"{method.upper()} {path}" for path in paths for method in paths[path]} <= asked.keys()
         for route, options in asked.items():
             request = client.build_request(*route.split(), **options)
-            times = [timed(lambda r=request: client.send(r).raise_for_status()) for _ in range(5)]
+            times = [timed(lambda r=request: client.send(r).raise_for_status()) for _ in range(3)]
             yield route, (1000 * np.median(times), peak(running.pid))
 
 
@@ -115,7 +116,7 @@ def measure(size, new_topic):
         topic.produce(part.write_ndjson().encode().splitlines())
         user, item, query = part.select("user_id", "item_id", "query").row(0)
         values = {"user": user, "item": item, "word": query.split()[-1], "topic": topic.url}
-        values |= {"pairs": new_topic().url, "last_day": part["timestamp"].max() - 86_400_000}
+        values |= {"pairs": new_topic().url, "late": part["timestamp"][-len(part) // 100]}
         commands = {}
         for name, line in COMMANDS.items():
             commands[name] = command(*line.format(**values).split())
