@@ -32,12 +32,12 @@ def saved(frame, path):
 
 
 def contents(store):
-    """Every stored byte but for positions, remembered settings and the count of commits."""
+    """Every stored byte but for positions, remembered settings, the layout and the count of commits."""
     with StoreReader(store) as reader:
         return {
             k: v
             for k, v in reader.database.items(b"")
-            if not k.startswith((b"positions:", b"pipeline:", b"commits"))
+            if not k.startswith((b"positions:", b"pipeline:", b"commits", b"shards:"))
         }
 
 

@@ -11,10 +11,16 @@ from unittest.mock import patch
 from ...config.compute import MAX_SHARDS, ComputeSettings
 from ...errors import InputError
 
-LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
-"""Whoever reaches a Ray cluster can run code on it."""
-NO_HTTP = {"http_proxy": "none://", "no_proxy": "localhost"}
-"""Even with its statistics off, Ray's head would ask the cloud's metadata service where it runs."""
+PRIVATE = {
+    # Whoever reaches a cluster can run code on it, so it listens on loopback and wants a token.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_AUTH_MODE": "token",
+    # Even with its statistics off, Ray's head would ask the cloud's metadata service where it runs.
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "http_proxy": "none://",
+    "no_proxy": "localhost,127.0.0.1",
+}
+"""The environment in which a private cluster starts."""
 
 
 def connect(compute: ComputeSettings) -> int:
@@ -24,8 +30,7 @@ def connect(compute: ComputeSettings) -> int:
     address = compute.address or os.environ.get("RAY_ADDRESS", "")
     if "://" in address:
         raise InputError(f"give Ray's head as HOST:PORT, not {address}, and run gyrec on one of its nodes")
-    private = {} if address else {**LOOPBACK, **NO_HTTP, "RAY_AUTH_MODE": "token"}
-    with patch.dict(os.environ, private and {**private, "RAY_AUTH_TOKEN": secrets.token_hex()}):
+    with patch.dict(os.environ, {} if address else {**PRIVATE, "RAY_AUTH_TOKEN": secrets.token_hex()}):
         import ray
 
         if not ray.is_initialized():

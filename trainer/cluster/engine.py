@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -170,6 +171,7 @@ class RayEngine:
                     cause = f"the last checkpoint is intact: {_cause(error)}"
                     raise StoreError(f"the Ray cluster failed {ATTEMPTS} times in a row; {cause}") from error
                 _log.warning("going back to the last checkpoint: %s", _cause(error))
+                time.sleep(2**attempt - 2)  # Ray may place actors on a dead node until it has noticed
         raise AssertionError
 
     def _restart(self) -> None:
@@ -195,4 +197,6 @@ def _own(error: BaseException) -> GyrecError | None:
 def _cause(error: BaseException) -> str:
     while isinstance(error, RayTaskError):
         error = error.cause
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+    lines = str(error).strip().splitlines() or [""]
+    # Where a node cannot import gyrec, the reason is at the end of a traceback.
+    return f"{type(error).__name__}: {lines[-1] if 'creation task' in lines[0] else lines[0]}"

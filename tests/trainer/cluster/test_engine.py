@@ -1,0 +1,143 @@
+"""On a real Ray cluster of two nodes."""
+
+import os
+
+import numpy as np
+import polars as pl
+import pytest
+
+from gyrec import api
+from gyrec.embedstore.reader import StoreReader
+from gyrec.indexer.items.facts import Facts
+from gyrec.pipeline.publishing import Publisher
+from gyrec.pipeline.writer import Writer
+from gyrec.ranking.rows import SHOWN
+from gyrec.stream.batch import Batch, empty_batch
+from gyrec.synthetic.shop import generate_shop
+from tests.logs import churning, files, saved
+from tests.nodes import two_nodes
+from tests.running import eventually, gyrec, refusal, serving, status
+
+SECRET = "Zq7-Wx9_jane@Kv3.example"
+
+
+@pytest.fixture(scope="module")
+def nodes():
+    with two_nodes() as running:
+        yield running
+
+
+def rows(store, table):
+    with StoreReader(store) as reader:
+        stored = reader.table(table)
+        chunks = list(stored.scan())
+        return np.concatenate([c.fields for c in chunks]), [p for c in chunks for p in stored.pages(c)]
+
+
+def aisle_share(store):
+    """Of the items recommended to some shoppers, those in their own two aisles. Chance is a quarter."""
+    with api.Recommender(store) as shop:
+        answers = shop.recommend([f"shopper-{n}" for n in range(300)], 5)
+    user, item = (answers[name].str.extract(r"(\d+)").cast(int) for name in ("user_id", "item_id"))
+    return ((item - user) % 8 < 2).mean()
+
+
+def test_every_event_is_learned_once_through_lost_workers_shards_and_a_node(nodes, tmp_path, caplog):
+    import ray
+
+    events = generate_shop(events=30_000, users=300, items=1600)[0]
+    events = events.with_columns(pl.col("timestamp").dt.epoch("ms"), pl.col("label") == 1)
+    parts = [Batch(part, empty_batch().rejects, {}, 0) for part in events.iter_slices(3000)]
+    layer = {"model": {"dim": 16}, "index": {"exact_items": 1000}}
+    with Writer(tmp_path / "local", [], layer, follow=False) as writer:
+        for part in parts:
+            writer.absorb(part)
+    api.publish(tmp_path / "local")
+
+    with Writer(
+        store := tmp_path / "ray", [], layer | {"compute": {"engine": "ray"}}, follow=False
+    ) as writer:
+        engine = writer.learner
+        places = [
+            a.__ray_call__.remote(lambda _: ray.get_runtime_context().get_node_id())
+            for a in engine._crew.workers
+        ]
+        assert len(set(ray.get(places))) == 2
+
+        def lose_a_shard_after_the_decision():
+            take_in, doomed = engine._take_in, engine._crew.shards[1]
+
+            def too_late():
+                if doomed in engine._crew.shards:
+                    ray.get(doomed.__ray_call__.remote(lambda _: os._exit(1)))
+                take_in()
+
+            engine._take_in = too_late
+            writer.commit()
+
+        mishaps = {
+            1: writer.commit,
+            2: lambda: ray.kill(engine._crew.workers[0]),
+            5: lose_a_shard_after_the_decision,
+            7: nodes.kill_one,
+        }
+        for number, part in enumerate(parts):
+            writer.absorb(part)
+            mishaps.get(number, lambda: None)()
+    nodes.add()
+    assert caplog.text.count("going back to the last checkpoint") >= 3
+    generation = Publisher(store, writer.settings.index, engine.spread).publish()
+    assert len(generation.facts(Facts).segments) == 2 and generation.facts(Facts).recall > 0.9
+
+    ours, theirs = api.status(store), api.status(tmp_path / "local")
+    assert (ours.events_learned, ours.positives, ours.users) == (30_000, theirs.positives, theirs.users)
+    assert ours.pairs == pytest.approx(theirs.pairs, rel=0.01)
+    (users, pages), (local_users, local_pages) = (rows(s, "users") for s in (store, tmp_path / "local"))
+    assert (users["history"] == local_users["history"]).all() and pages == local_pages != []
+    items, local_items = (rows(s, "items")[0] for s in (store, tmp_path / "local"))
+    np.testing.assert_allclose(items["counts"][:, SHOWN, -1], local_items["counts"][:, SHOWN, -1], rtol=0.01)
+    assert aisle_share(store) > 0.95 * aisle_share(tmp_path / "local") > 0.6
+
+
+def test_a_plain_store_moves_to_the_cluster_and_is_served_evicted_and_wiped_there(
+    nodes, make_topic, tmp_path
+):
+    store, topic, events = tmp_path / "store", make_topic(2), churning(9000)
+    api.train(saved(events[:3000], tmp_path / "log.csv"), store, dim=8)
+    topic.produce(events[3000:].to_dicts())
+    (config := tmp_path / "gyrec.toml").write_text("[store.limits.users]\nmax_rows = 800\n")
+    with serving("run", topic.url, "--store", store, "--engine", "ray", "--config", config) as (
+        process,
+        client,
+    ):
+        eventually(lambda: api.status(store).events_learned == 9000)
+        click = {"user_id": SECRET, "item_id": "i500", "timestamp": events["timestamp"].max()}
+        answer = client.post("/v1/events", json=[click])
+        assert answer.is_success, answer.text
+        assert SECRET in api.export(store, "users")["user_id"]
+        eventually(lambda: client.get("/v1/similar", params={"item": "i600"}).json().get("items"))
+        assert 'gyrec_cache_lookups_total{result="hit",table="items"}' in client.get("/metrics").text
+        api.backup(store, tmp_path / "backup")
+        gyrec("forget", "--store", store, "--user", SECRET)
+        assert not any(SECRET.encode() in content for content in files(store).values())
+        process.terminate()
+        assert process.wait() == 0
+    after = status(store)
+    assert (after["shards"], after["events_learned"]) == (2, 9001) and 600 < after["users"] <= 800
+    api.restore(tmp_path / "backup", tmp_path / "restored")
+    assert api.status(tmp_path / "restored").events_learned == 9001
+
+
+def test_a_cluster_without_a_gpu_is_refused(nodes, tmp_path):
+    log = saved(churning(10), tmp_path / "log.csv")
+    line = refusal("train", log, "--store", tmp_path / "store", "--engine", "ray", "--device", "cuda")
+    assert "no node of the Ray cluster has a GPU" in line and not (tmp_path / "store").exists()
+
+
+def test_without_an_address_it_starts_a_cluster_of_its_own(tmp_path):
+    store, log = tmp_path / "store", saved(churning(2000), tmp_path / "log.csv")
+    api.train(saved(churning(10), tmp_path / "first.csv"), store)
+    api.reshard(store, 2)  # a sharded store keeps to Ray
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    gyrec("train", log, "--store", store, "--threads", 1, env=environment)
+    assert (api.status(store).shards, api.status(store).events_learned) == (2, 2010)

@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gyrec.ranking.rows import item_fields
+from gyrec.ranking.score import decayed
+from gyrec.trainer.cluster.merging import merged
+
+HOUR = 3_600_000
+
+
+def learned(rows, rng, hours):
+    """The rows after a worker has had them."""
+    rows = rows.copy()
+    rows["vector"] += rng.normal(size=rows["vector"].shape)
+    rows["adagrad"] = rows["adagrad"] * rng.random() + rng.random(len(rows))
+    now = rows["counted_at"] + hours * HOUR
+    votes = rng.random((len(rows), 1, 1))
+    rows["counts"], rows["counted_at"] = decayed(rows["counts"], rows["counted_at"], now) + votes, now
+    return rows, np.broadcast_to(votes, rows["counts"].shape)
+
+
+@given(seed=st.integers(0, 999), ours=st.integers(0, 50), theirs=st.integers(0, 50))
+def test_no_count_is_lost_or_doubled_and_the_order_does_not_matter(seed, ours, theirs):
+    rng = np.random.default_rng(seed)
+    before, first = learned(np.zeros(5, item_fields(8)), rng, 1)
+    (after, our_votes), (current, their_votes) = learned(before, rng, ours), learned(before, rng, theirs)
+    result, now = merged(current, before, after), (1 + max(ours, theirs)) * HOUR
+    each = zip((first, our_votes, their_votes), (before, after, current), strict=True)
+    expected = sum(decayed(votes, rows["counted_at"], now) for votes, rows in each)
+    np.testing.assert_allclose(result["counts"], expected, rtol=1e-4, atol=1e-5)
+    assert (result["counted_at"] == now).all() and (result["adagrad"] > 0).all()
+    for name in ("vector", "adagrad", "counts"):
+        np.testing.assert_allclose(merged(after, before, current)[name], result[name], rtol=1e-4, atol=1e-5)
+        np.testing.assert_allclose(merged(before, before, after)[name], after[name], rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(("theirs", "joined"), [([0, 1], [1, 1]), ([1, 0], [1, 0]), ([-1, 0], [0, 0])])
+def test_a_move_that_both_workers_made_is_made_once(theirs, joined):
+    before, after, current = np.zeros((3, 1), item_fields(2))
+    after["vector"], current["vector"] = [1, 0], theirs
+    assert merged(current, before, after)["vector"].tolist() == [joined]
