@@ -3,8 +3,8 @@
 A first `gyrec amcad` under torchrun with two workers, on generated logs of two sizes, cut short after 100
 steps and a checkpoint, so without building the indices. Private memory is what Linux calls anonymous: the
 rest of the resident memory is libraries and mapped files, which workers share and which the kernel can drop.
-Each worker's private memory includes its copy of the feature table. Times are CPU seconds; those of the steps
-include the sampler's.
+Each worker's private memory includes its copy of the feature table. Times are CPU seconds; the median step
+includes sampling and the exchange of gradients.
 """
 
 import json
@@ -14,7 +14,9 @@ import threading
 import time
 from itertools import islice
 from pathlib import Path
-from unittest.mock import patch
+from unittest.mock import DEFAULT, patch
+
+import numpy as np
 
 from benchmarks.amcad_workers import torchrun
 from benchmarks.measuring import table
@@ -46,13 +48,16 @@ def work(folder):
             nodes=len(course.whole.types),
             edges=len(course.whole.links.neighbours) // 2,
             table=model.fetch().vectors.nbytes >> 20,
-            step=(times[-1] - times[10]) / (STEPS - 11),
+            step=np.median(np.diff(times)),
             training=megabytes("RssAnon"),
             resident=megabytes("VmRSS"),
         )
 
     threading.Thread(target=watch, daemon=True).start()
-    with patch.object(training, "train", briefly), patch.object(update, "_publish"):
+    with (
+        patch.object(training, "train", briefly),
+        patch.multiple(update, _publish=DEFAULT, CHECKPOINT_SECONDS=1e9),
+    ):
         api.amcad(f"{folder}/events.parquet", f"{folder}/store", catalog=f"{folder}/catalog.parquet")
     sys.stdout.write(json.dumps(figures) + "\n")
 

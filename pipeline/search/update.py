@@ -26,7 +26,7 @@ from ...trainer.amcad.team import Team
 from . import following
 from .intake import Inputs, take_in
 
-CHECKPOINT_SECONDS = 20
+CHECKPOINT_SECONDS, QUICK_SECONDS = 20, 2  # checkpoints that take longer come less often, in proportion
 POPULARITY = 0.25  # the power of a node's clicks that multiplies its odds
 
 
@@ -106,13 +106,15 @@ def _train(
             model.changed[:] = False
         return fault
 
-    fitness, saved_at = training.Fitness(model, course, keeper.state.progress), time.monotonic()
+    fitness = training.Fitness(model, course, keeper.state.progress)
+    due = time.monotonic() + CHECKPOINT_SECONDS
     for _ in training.train(model, course, keeper.state.progress):
         if stop and stop.is_set():
             raise StoppedError
-        if time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
+        if (started := time.monotonic()) >= due:
             checkpoint()
-            saved_at = time.monotonic()
+            now = time.monotonic()
+            due = now + CHECKPOINT_SECONDS * max((now - started) / QUICK_SECONDS, 1)
     return checkpoint()
 
 

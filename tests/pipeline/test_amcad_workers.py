@@ -56,7 +56,8 @@ with assemble(ComputeSettings()) as team:
     rows = np.array([[7, 2], [2, 9, 4]][rank], np.int32)
     sparse = torch.full((len(rows), 1), 2.0 + 4 * rank)
     mean = team.average(Gradient(torch.tensor([1.0 + rank]), rows, sparse))
-said = {"mean": [part.ravel().tolist() for part in mean]}
+    lone = team.average(Gradient(torch.ones(1), rows[: 2 * rank], sparse[: 2 * rank]))
+said = {"means": [[part.ravel().tolist() for part in each] for each in (mean, lone)]}
 Model.step = watched
 attempt("update", "second.parquet")
 weights, _, vectors, _ = seen["model"].fetch()
@@ -114,7 +115,7 @@ def test_torchrun_trains_a_model_that_foresees_clicks_and_says_so_once(launched)
 
 def test_gradients_are_averaged_over_the_rows_that_any_worker_touched(nodes):
     _, leader, other = nodes
-    assert leader["mean"] == other["mean"] == [[1.5], [2, 4, 7, 9], [4, 3, 1, 3]]
+    assert leader["means"] == other["means"] == [[[1.5], [2, 4, 7, 9], [4, 3, 1, 3]], [[1], [2, 9], [3, 3]]]
 
 
 def test_an_update_from_different_batches_leaves_both_with_one_model(nodes):

@@ -55,12 +55,12 @@ class Workers(Team):
     def _gather(
         self, own: torch.Tensor, counts: list[int], group: dist.ProcessGroup | None = None
     ) -> list[torch.Tensor]:
-        """Each worker's tensor, which has its count of rows."""
-        parts = own.new_empty(self.size, max(counts), *own.shape[1:])
-        parts[self.rank, : len(own)] = own
+        """Each worker's tensor, with its count of rows. `all_gather` would pad and copy them."""
+        parts = [own if r == self.rank else own.new_empty(n, *own.shape[1:]) for r, n in enumerate(counts)]
         with _explained():
-            dist.all_gather(list(parts), parts[self.rank], group)
-        return [part[:count] for part, count in zip(parts, counts, strict=True)]
+            for sending in [dist.broadcast(part, r, group, async_op=True) for r, part in enumerate(parts)]:
+                sending.wait()
+        return parts
 
 
 @contextmanager
