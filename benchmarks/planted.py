@@ -50,15 +50,16 @@ def plant(store, items, dim):
             table["counted_at"][slots] = START_MS
             writer.commit()
             writer.store.end_step()
+        # Before the events: a catalog that comes later is first studied whole, which is not the steady state.
+        numbers = np.arange(items)
+        listed = {"item_id": names("i", numbers), "title": names("Generated item ", numbers)}
+        update_catalog(
+            store, pl.DataFrame({**listed, "category": names("c", numbers % CATEGORIES), "in_stock": True})
+        )
         count = USERS * EVENTS_PER_USER
         log = clicks(rng, count, items).with_columns(timestamp=START_MS + np.arange(count), label=True)
         for events in log.iter_slices(BATCH_EVENTS):
             writer.absorb(Batch(events, empty_batch().rejects, {}, 0))
-    numbers = np.arange(items)
-    listed = {"item_id": names("i", numbers), "title": names("Generated item ", numbers)}
-    update_catalog(
-        store, pl.DataFrame({**listed, "category": names("c", numbers % CATEGORIES), "in_stock": True})
-    )
 
 
 @contextmanager

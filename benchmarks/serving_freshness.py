@@ -1,6 +1,6 @@
 """Freshness under load
 
-`gyrec run` on the generated store of a million items learns generated events for 30 s, while it answers 100
+`gyrec run` on the generated store of a million items learns generated events for 20 s, while it answers 100
 requests a second. A probe has a user click their top recommendation, and waits until it is no longer offered
 to them. Another has a user click a new item, and waits until someone else can be offered it. Both count from
 the sending. The load generator and the broker share the machine.
@@ -21,7 +21,7 @@ from benchmarks.measuring import server, table
 from benchmarks.planted import START_MS, USERS, clicks, planted
 from benchmarks.serving_http import load
 
-SECONDS, TICK, POLL = 30, 0.05, 0.01
+SECONDS, TICK, POLL = 20, 0.05, 0.01
 
 
 def kafka_sender(opened):
