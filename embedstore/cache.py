@@ -44,8 +44,7 @@ class RowCache:
         slots, self._free = self._free[:count], self._free[count:]
         self.keys[slots], self.names[slots] = rows.keys, rows.names
         self.step[slots], self.commit[slots] = step, 0
-        for name, column in self.columns.items():
-            column[slots] = rows.fields[name]
+        self.write(slots, rows.fields)
         _insert(self._index, self.keys, slots)
         return slots
 
@@ -55,6 +54,10 @@ class RowCache:
         for name in dtype.names or ():
             records[name] = self.columns[name].take(slots, axis=0)
         return records
+
+    def write(self, slots: Slots, records: NDArray[np.void]) -> None:
+        for name in records.dtype.names or ():
+            self.columns[name][slots] = records[name]
 
     def occupied(self) -> Slots:
         return np.flatnonzero(self.step[: len(self.names)])

@@ -16,6 +16,8 @@ from .worker import Worker
 PLACING_SECONDS = 20
 """Workers that find no free core in this time are done without."""
 SPREAD: dict[str, Any] = {"scheduling_strategy": "SPREAD"}
+DIRECT = {"RAY_max_direct_call_object_size": str(2**26), "RAY_task_rpc_inlined_bytes_limit": str(2**27)}
+"""Rows go straight from actor to actor. Each is read once, so Ray's object store would only add copies."""
 
 
 class Crew:
@@ -27,8 +29,9 @@ class Crew:
         compute, free = settings.compute, ray.cluster_resources()
         gpus = int(compute.device != "cpu")
         wanted = compute.workers or max(int(free.get("GPU" if gpus else "CPU", 0)), 1)
-        self.shards = [ray.remote(Shard).options(num_cpus=0, **SPREAD).remote() for _ in range(layout.count)]
-        worker = ray.remote(Worker).options(num_cpus=1, num_gpus=gpus, **SPREAD)
+        placing = SPREAD | {"runtime_env": {"env_vars": DIRECT}}
+        self.shards = [ray.remote(Shard).options(num_cpus=0, **placing).remote() for _ in range(layout.count)]
+        worker = ray.remote(Worker).options(num_cpus=1, num_gpus=gpus, **placing)
         self.workers = [worker.remote() for _ in range(wanted)]
         opening = [
             shard.open.remote(path, layout.count, layout.checkpoint, settings)

@@ -24,8 +24,11 @@ from .crew import SPREAD, Crew
 from .worker import Round
 
 T = TypeVar("T")
-FIRST_ROUND, ROUND_GROWTH = 1024, 8
-"""A round holds an eighth of the events so far: young vectors move fast, and workers must agree on them."""
+FIRST_ROUND, ROUND_GROWTH, LARGEST_SHARE = 1024, 8, 4 * BATCH_EVENTS
+"""A round holds an eighth of the events so far, and at most this many for each worker.
+
+Young vectors move fast, so workers must agree on them often. Later, large rounds move each row less often.
+"""
 ROUNDS_AHEAD, ATTEMPTS = 2, 5
 _log = logging.getLogger(__name__)
 
@@ -107,7 +110,9 @@ class RayEngine:
         state = self.state
         while waiting := sum(map(len, self._waiting)):
             self._store.wait()  # for the shards to take in the last checkpoint
-            size = min(max(state.events // ROUND_GROWTH, FIRST_ROUND), BATCH_EVENTS * len(self._crew.workers))
+            size = min(
+                max(state.events // ROUND_GROWTH, FIRST_ROUND), LARGEST_SHARE * len(self._crew.workers)
+            )
             if waiting < size and not partly:
                 return
             events = pl.concat(self._waiting, how="diagonal")

@@ -1,37 +1,48 @@
 """Adding what a worker has learned to rows that other workers have changed since it took its copy."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
-from ...ranking.score import Floats, decayed
+from ...embedstore.cache import Slots
+from ...ranking.score import Floats, compiled, decayed
 from ..spherical.traits import witnessed
 
 Records = NDArray[np.void]
 
 
-def merged(current: Records, before: Records, after: Records) -> Records:
-    """`current`, with the change from `before` to `after`. In a field with no rule, the later change wins."""
-    result, names = current.copy(), current.dtype.names or ()
-    for name in names:
-        changed = (after[name] != before[name]).any(axis=tuple(range(1, after[name].ndim)))
-        result[name][changed] = after[name][changed]
-    result["vector"] = _joined(*(rows["vector"] for rows in (current, before, after)))
+def merge(columns: Mapping[str, NDArray[Any]], slots: Slots, before: Records, after: Records) -> None:
+    """Make the change from `before` to `after` to these rows. Every field needs a rule here."""
+    _join(columns["vector"], slots, before["vector"], after["vector"])
     # The sum also fades, and two workers may both have taken the same part off.
-    least = np.minimum(current["adagrad"], after["adagrad"])
-    result["adagrad"] = np.maximum(current["adagrad"] + after["adagrad"] - before["adagrad"], least)
-    if "counts" in names:
-        result["counted_at"] = now = np.maximum(current["counted_at"], after["counted_at"])
-        theirs, start, ours = (decayed(r["counts"], r["counted_at"], now) for r in (current, before, after))
-        result["counts"] = theirs + np.maximum(ours - start, 0)
-    if "witness" in names:
-        result["witness"] = witnessed(current["witness"], after["witness"])
-    return result
+    sums = columns["adagrad"][slots]
+    least = np.minimum(sums, after["adagrad"])
+    columns["adagrad"][slots] = np.maximum(sums + after["adagrad"] - before["adagrad"], least)
+    if "counts" in columns:
+        counted = np.flatnonzero((after["counts"] != before["counts"]).any(axis=(1, 2)))
+        own = slots[counted]
+        now = np.maximum(columns["counted_at"][own], after["counted_at"][counted])
+        start, ours = (decayed(r["counts"][counted], r["counted_at"][counted], now) for r in (before, after))
+        theirs = decayed(columns["counts"][own], columns["counted_at"][own], now)
+        columns["counts"][own], columns["counted_at"][own] = theirs + np.maximum(ours - start, 0), now
+    if "witness" in columns:
+        columns["witness"][slots] = witnessed(columns["witness"][slots], after["witness"])
 
 
-def _joined(current: Floats, before: Floats, after: Floats) -> Floats:
+@compiled
+def _join(vectors: Floats, slots: Slots, befores: Floats, afters: Floats) -> None:
     """Moves at right angles add up. Like moves do not: both workers corrected the same error."""
-    theirs, ours = current - before, after - before
-    shared = np.maximum(np.einsum("ij,ij->i", theirs, ours), 0) / 2
-    overlap = (shared / (np.einsum("ij,ij->i", move, move) + 1e-12) for move in (theirs, ours))
-    of_theirs, of_ours = (np.minimum(share, 1)[:, None] for share in overlap)
-    return after + (1 - of_theirs) * theirs - of_ours * ours
+    theirs, ours = np.empty(vectors.shape[1], np.float32), np.empty(vectors.shape[1], np.float32)
+    for i, slot in enumerate(slots):
+        vector, before, after = vectors[slot], befores[i], afters[i]
+        shared, their_square, our_square = np.float32(0), np.float32(1e-12), np.float32(1e-12)
+        for k in range(len(vector)):
+            theirs[k], ours[k] = vector[k] - before[k], after[k] - before[k]
+            shared += theirs[k] * ours[k]
+            their_square, our_square = their_square + theirs[k] ** 2, our_square + ours[k] ** 2
+        shared = max(shared, np.float32(0)) / np.float32(2)
+        kept, dropped = 1 - min(shared / their_square, 1), min(shared / our_square, 1)
+        for k in range(len(vector)):
+            vector[k] = after[k] + np.float32(kept) * theirs[k] - np.float32(dropped) * ours[k]

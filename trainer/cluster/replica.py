@@ -17,6 +17,8 @@ from .shard import Push
 
 ROOM = 2**26
 """Bytes, to begin with."""
+HELD, FRESH = 1, 2
+"""A slot's `step`: the row is `FRESH` from when a shard makes it until the learner first admits it."""
 
 
 class Replica:
@@ -48,19 +50,21 @@ class Replica:
     def admit(self, ids: pl.Series, now: int) -> Admitted:
         self._receive()
         names = names_of(ids).tolist()
-        if not self._keys.keys() >= set(names):
+        try:
+            keys = np.fromiter(map(self._keys.__getitem__, names), np.uint64, len(names))
+        except KeyError:
             self.reserve(ids.filter([name not in self._keys for name in names]), now)
-            self._receive()
-        keys = np.fromiter(map(self._keys.__getitem__, names), np.uint64, len(names))
-        slots, arrived = self.cache.lookup(keys), np.isin(self._fresh, keys)
-        fresh, self._fresh = self._fresh[arrived], self._fresh[~arrived]
+            return self.admit(ids, now)
+        slots = self.cache.lookup(keys)
+        fresh = np.unique(slots[(slots >= 0) & (self.cache.step[slots] == FRESH)])
+        self.cache.step[fresh] = HELD
         self.mark_changed(slots)
-        return Admitted(keys, slots, self.cache.lookup(fresh))
+        return Admitted(keys, slots, fresh)
 
     def find(self, keys: Keys) -> Slots:
         self._receive()
         slots = self.cache.lookup(keys)
-        if not len(missed := np.setdiff1d(distinct(keys[slots < 0]), self._absent, assume_unique=True)):
+        if not len(missed := np.setdiff1d(distinct(keys[slots < 0]), self._absent, True)):
             return slots
         owners = shard_of(missed, len(self._shards))
         asked = [self._shards[n].find.remote(self._name, missed[owners == n]) for n in np.unique(owners)]
@@ -86,19 +90,19 @@ class Replica:
         self._receive()
         cache, count, pushes = self.cache, len(self._shards), []
         slots = np.concatenate([np.empty(0, np.int64), *(slots for slots, _ in self._pulled)])
-        before = np.concatenate([np.empty(0, cache.dtype), *(fields for _, fields in self._pulled if shared)])
+        raw = np.dtype((np.void, cache.dtype.itemsize))  # numpy would copy records field by field
+        pulled = np.concatenate([np.empty(0, raw), *(rows.view(raw) for _, rows in self._pulled if shared)])
         owners = np.where(cache.commit[slots], shard_of(cache.keys[slots], count), -1)
         for number in range(count):
-            own = owners == number
+            own = np.flatnonzero(owners == number)
+            before = pulled.take(own).view(cache.dtype) if shared else None
             after = cache.read(slots[own], cache.dtype)
             pages = [
                 (keys[theirs], numbers[theirs], contents[theirs])
                 for keys, numbers, contents in self._pages
                 if (theirs := shard_of(keys, count) == number).any()
             ]
-            pushes.append(
-                Push(self._name, cache.keys[slots[own]], before[own] if shared else None, after, pages)
-            )
+            pushes.append(Push(self._name, cache.keys[slots[own]], before, after, pages))
             self.moved += after.nbytes * (1 + shared)
         cache.drop(slots)
         self._begin_round()
@@ -107,7 +111,7 @@ class Replica:
     def _begin_round(self) -> None:
         self._reserved: list[tuple[NDArray[np.object_], Any]] = []
         self._keys: dict[bytes, int] = {}
-        self._fresh = self._absent = np.empty(0, np.uint64)
+        self._absent = np.empty(0, np.uint64)
         self._pulled: list[tuple[Slots, Records]] = []
         self._pages: list[tuple[Keys, NDArray[np.int64], NDArray[Any]]] = []
 
@@ -115,13 +119,13 @@ class Replica:
         for names, asked in self._reserved:
             keys, rows, fresh = ray.get(asked)
             self._keys.update(zip(names.tolist(), keys.tolist(), strict=True))
-            self._fresh = np.r_[self._fresh, fresh]
             new = self.cache.lookup(rows.keys) < 0
             self._add(rows if new.all() else rows.take(new))
+            self.cache.step[self.cache.lookup(fresh)] = FRESH
         self._reserved = []
 
     def _add(self, rows: Rows) -> None:
         if len(self.cache) + len(rows.keys) > len(self.cache.keys):
             self._kernel.wait()  # the arrays are about to move
-        self._pulled.append((self.cache.add(rows, 1), rows.fields))
+        self._pulled.append((self.cache.add(rows, HELD), rows.fields))
         self.moved += rows.fields.nbytes

@@ -20,7 +20,7 @@ from ...embedstore.sharding import ShardStore
 from ...embedstore.table import Table
 from ...errors import StoreError
 from ..spherical.kernel import first_vectors
-from .merging import Records, merged
+from .merging import Records, merge
 
 HANDOVER_SECONDS = 60
 """How long an actor that was given up may still hold the shard."""
@@ -81,10 +81,10 @@ class Shard:
             table = self._store.tables[name]
             slots = table.find(keys)
             table.mark_changed(slots)
-            if before is not None:
-                after = merged(table.cache.read(slots, after.dtype), before, after)
-            for field in after.dtype.names or ():
-                table[field][slots] = after[field]
+            if before is None:
+                table.cache.write(slots, after)
+            else:
+                merge(table.cache.columns, slots, before, after)
             for owners, numbers, contents in pages:
                 table.attach(table.cache.lookup(owners), numbers, contents)
         self._store.end_step()

@@ -3,11 +3,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gyrec.ranking.rows import item_fields
+from gyrec.ranking.rows import item_fields, trait_fields
 from gyrec.ranking.score import decayed
-from gyrec.trainer.cluster.merging import merged
+from gyrec.trainer.cluster.merging import merge
 
 HOUR = 3_600_000
+
+
+def merged(current, before, after):
+    columns = {name: current[name].copy() for name in current.dtype.names}
+    merge(columns, np.arange(len(current)), before, after)
+    return columns
 
 
 def learned(rows, rng, hours):
@@ -34,6 +40,12 @@ def test_no_count_is_lost_or_doubled_and_the_order_does_not_matter(seed, ours, t
     for name in ("vector", "adagrad", "counts"):
         np.testing.assert_allclose(merged(after, before, current)[name], result[name], rtol=1e-4, atol=1e-5)
         np.testing.assert_allclose(merged(before, before, after)[name], after[name], rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("fields", [item_fields(4), trait_fields(4)])
+def test_every_field_of_a_shared_table_has_a_rule(fields):
+    before, after = np.zeros(1, fields), np.ones(1, fields)
+    assert all(column.all() for column in merged(before, before, after).values())
 
 
 @pytest.mark.parametrize(("theirs", "joined"), [([0, 1], [1, 1]), ([1, 0], [1, 0]), ([-1, 0], [0, 0])])
