@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
 
-from benchmarks.measuring import events, table, timed, zipf
+from benchmarks.measuring import events, plot, table, timed, zipf
 from gyrec.pipeline.writer import Writer
 from tests.broker import running_broker
 from tests.conftest import Topic
@@ -64,6 +64,7 @@ def main():
             for name, rate in zip(jobs, rates, strict=True)
         ),
     )
+    plot("Events a second", dict(zip(jobs, rates, strict=True)))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import torch
 from scipy.linalg.blas import sgemm
 from threadpoolctl import threadpool_info
 
-from benchmarks.measuring import table, timed
+from benchmarks.measuring import plot, table, timed
 from gyrec.config.model import ModelSettings
 from gyrec.trainer.spherical import kernel
 from gyrec.trainer.spherical.torch_kernel import loss_terms
@@ -52,6 +52,7 @@ def main():
         ["BLAS kernels", "kernel, pairs/s", "torch, pairs/s", "ratio", "share of sgemm peak"],
         [blas, f"{fused:,.0f}", f"{plain:,.0f}", f"{fused / plain:.1f}x", f"{share:.0%}"],
     )
+    plot("Pairs a second", {"fused kernel": fused, "sparse torch": plain})
 
 
 if __name__ == "__main__":

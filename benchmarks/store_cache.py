@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import rocksdict
 
-from benchmarks.measuring import events, table, timed, zipf
+from benchmarks.measuring import events, plot, table, timed, zipf
 from gyrec.config.model import ModelSettings
 from gyrec.embedstore.cache import SLOT_OVERHEAD
 from gyrec.embedstore.records import as_bytes
@@ -85,6 +85,7 @@ def main():
         ["", "events/s", "a tenth in RAM is"],
         *([k, f"{v:,.0f}", f"{rate / v:.2f}x"] for k, v in rates.items()),
     )
+    plot("Events a second", rates)
 
 
 if __name__ == "__main__":
