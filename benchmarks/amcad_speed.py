@@ -1,19 +1,18 @@
 """A training step of the search model
 
-The median step of 1,024 pairs on the generated marketplace, on one thread, with all models taking the same
-batches in turns. The peer is the same model written equation by equation on geoopt, which runs without
-TorchScript since torch has dropped that. The sampler runs on a thread of its own in training.
+The median CPU time of a step of 1,024 pairs on the generated marketplace, on one thread, with all models
+taking the same batches in turns. The peer is the same model written equation by equation on geoopt, which
+runs without TorchScript since torch has dropped that. The sampler runs on a thread of its own in training.
 """
 
 import time
 
 import numpy as np
-import torch
 from threadpoolctl import threadpool_limits
 
 from benchmarks.amcad_geoopt import PlainModel
 from benchmarks.amcad_logs import graph_of, load
-from benchmarks.measuring import table, timed
+from benchmarks.measuring import table
 from gyrec.config.amcad import AmcadSettings
 from gyrec.trainer.amcad.model import Model
 from gyrec.trainer.amcad.parameters import initial_parameters
@@ -32,15 +31,18 @@ def measure(graph, dim):
     models = Model(curved, mixed, Team()), Model(straight, flat, Team()), PlainModel(curved, mixed)
     sampler, rng, times = Sampler(lay_out(graph, 0), mixed), np.random.default_rng(0), []
     for _ in range(WARM_UP + STEPS):
-        start = time.perf_counter()
+        clock = [time.thread_time()]
         batch = sampler.batch(rng)
-        times.append([time.perf_counter() - start, *(timed(lambda: m.step(batch)) for m in models)])  # noqa: B023
+        clock.append(time.thread_time())
+        for model in models:
+            model.step(batch)
+            clock.append(time.thread_time())
+        times.append(np.diff(clock))
     _, ours, euclidean, geoopt = medians = 1000 * np.median(times[WARM_UP:], 0)
     return dim, *(f"{ms:.1f} ms" for ms in medians), f"{geoopt / ours:.1f}x", f"{ours / euclidean:.2f}x"
 
 
 if __name__ == "__main__":
-    torch.set_num_threads(1)
     graph = graph_of(*load("generated"))
     with threadpool_limits(1):
         table(

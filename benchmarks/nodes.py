@@ -3,10 +3,11 @@
 The outside referee's Micro-F1 of logistic regression on `gyrec embed`'s vectors (d 128), over five splits.
 The published figures are Table 1 of the spherical paper. The default's walks were chosen on these two graphs.
 
-DeepWalk is gensim's skip-gram with 5 negatives, in one pass over uniform walks that numpy draws: once with
-node2vec's usual settings, and once with far cheaper ones. gyrec is then given the fewest `--epochs`, from a
-ladder of steps of about 1.4, that reach the same score. All times are CPU seconds of a process on one thread
-from start to exit, which, unlike seconds on the clock, can be taken beside other work.
+DeepWalk is gensim's skip-gram with a hierarchical softmax, as in the original, in one pass from a rate of
+0.05 over uniform walks that numpy draws. On BlogCatalog that scored far better for its time than gensim's
+default of negative sampling. Each graph has a short run and a longer one. gyrec is then given the fewest
+`--epochs`, from a ladder of steps of about 1.4, that reach the same score. All times are CPU seconds of a
+process on one thread from start to exit, taken beside other work.
 """
 
 import os
@@ -25,7 +26,8 @@ import polars as pl
 from benchmarks.measuring import DATA, GYREC, table
 
 GRAPHS = {"blogcatalog": (0.5, 0.4263, 0.4048), "dblp": (0.05, 0.6032, 0.5754)}
-WALKS = [(10, 80, 10), (10, 40, 5)]  # from each node, their length, and the window
+# Walks from each node, their length, and the window.
+WALKS = {"blogcatalog": [(10, 40, 5), (20, 40, 10)], "dblp": [(2, 40, 5), (10, 40, 5)]}
 EPOCHS = (1, 2, 3, 4, 6, 8, 11, 16, 23, 32, 45, 64, 90, 128, 180)
 
 
@@ -40,7 +42,9 @@ def deepwalk(path, out, count, length, window):
     for _ in range(length - 1):
         steps.append(neighbours[starts[steps[-1]] + rng.integers(degrees[steps[-1]])])
     walks = np.stack(steps, 1)
-    model = Word2Vec(vector_size=128, window=window, min_count=0, sg=1, workers=1)
+    model = Word2Vec(
+        vector_size=128, window=window, min_count=0, sg=1, hs=1, negative=0, alpha=0.05, workers=1
+    )
     model.build_vocab_from_freq(dict(enumerate(np.bincount(walks.ravel()).tolist())))
     model.train(map(np.ndarray.tolist, walks), total_examples=len(walks), epochs=1)
     pl.DataFrame({"node_id": nodes[model.wv.index_to_key], "vector": model.wv.vectors}).write_parquet(out)
@@ -99,5 +103,5 @@ if __name__ == "__main__":
     print()
     table(
         ["graph", "walks", "gensim's DeepWalk", "epochs", "gyrec", "gyrec's share of the time"],
-        *(race(graph, walks) for graph in GRAPHS for walks in WALKS),
+        *(race(graph, walks) for graph in GRAPHS for walks in WALKS[graph]),
     )

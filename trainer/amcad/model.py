@@ -19,6 +19,7 @@ class Model:
     """On a CPU it trains `parameters` in place. Elsewhere, `fetch` brings them up to date."""
 
     def __init__(self, parameters: Parameters, settings: AmcadSettings, team: Team) -> None:
+        torch.set_num_threads(max(team.cores // team.neighbours - 1, 1))  # the sampler takes one
         self.settings, self.team, self.steps = settings, team, 0
         self._parameters, self._kernels = parameters, sparse_torch if team.device else sparse
         self._tensor = partial(torch.as_tensor, device=team.device)

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from ...errors import InputError
 from ...geometry.encoder.network import Encoding
@@ -53,7 +52,6 @@ def train(model: Model, course: Course, progress: Progress) -> Iterator[None]:
     A last round, with falling rates, takes in the held-out clicks as well.
     """
     settings, team = model.settings, model.team
-    torch.set_num_threads(max(team.cores // team.neighbours - 1, 1))  # the sampler takes one
     least = LEAST_FIRST_STEPS if progress.first else LEAST_STEPS
     steps = max(int(course.fresh) // (settings.batch_size * team.size), least)
     if len(course.held_out):
@@ -67,9 +65,8 @@ def train(model: Model, course: Course, progress: Progress) -> Iterator[None]:
             progress.best = max(progress.best, score)
             if not team.rank:
                 _log.info("search model: round %d, held-out reciprocal rank %.3f", progress.rounds, score)
-    yield from _round(
-        model, Sampler(course.whole, settings), np.linspace(1, 0, steps, endpoint=False), progress
-    )
+    falling = np.linspace(1, 0, steps, endpoint=False)
+    yield from _round(model, Sampler(course.whole, settings), falling, progress)
     progress.done = True
 
 
