@@ -29,12 +29,7 @@ class Scorer:
     def __init__(self, index: ItemIndex, profiles: Profiles) -> None:
         self.index, self.profiles, self.blend = index, profiles, index.facts.scoring.blend
         held = profiles.histories >= 0
-        # The spare last row, at -1, is zero.
-        self._units = np.concatenate(
-            [index.vectors(profiles.histories[held]), np.zeros_like(profiles.context[:1])]
-        )
-        self._places = np.full(held.shape, -1)
-        self._places[held] = np.arange(len(self._units) - 1)
+        self._units, self._places = index.lookup(profiles.histories)
         self._mean = mean = recent_taste(self._units, self._places)
         self.tastes = self.blend.taste(mean if profiles.own is None else profiles.own, mean, profiles.context)
         self.personal = self.tastes.any(axis=1) | (held.any(axis=1) & (profiles.habits is not None))

@@ -82,6 +82,13 @@ class ItemIndex:
             vectors[places] = part.vectors[local]
         return vectors
 
+    def lookup(self, rows: Ints) -> tuple[Floats, Ints]:
+        """Some directions, and the place of each of `rows` among them. A row of -1 stays so."""
+        if len(self._placed) == 1:
+            return self._placed[0][1].vectors, rows
+        held = rows >= 0
+        return self.vectors(rows[held]), np.where(held, held.cumsum().reshape(rows.shape) - 1, -1)
+
     def ids(self, rows: Ints) -> NDArray[np.object_]:
         ids = np.empty(len(rows), object)
         for part, places, local in self._by_segment(rows):

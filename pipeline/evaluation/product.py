@@ -50,8 +50,8 @@ class Product:
             self.held_back += 1
         self._recommender.refresh()
 
-    def recommend(self, users: pl.Series, k: int) -> pl.DataFrame:
-        answers = self._recommender.recommend(users.to_list(), k)
+    def recommend(self, users: pl.Series, k: int, filter_: Filter = Filter()) -> pl.DataFrame:
+        answers = self._recommender.recommend(users.to_list(), k, filter_)
         return as_frame(answers).drop("score").with_columns(request=answers.requests)
 
     def scores(self, users: pl.Series, items: pl.Series) -> NDArray:

@@ -175,6 +175,21 @@ def test_posted_events_bring_their_features(abroad, tmp_path):
         assert ask(user="v", k=20) == ask(k=20)
 
 
+def test_topics_bring_the_catalog_and_the_features(shop, make_topic, tmp_path):
+    topic, items = make_topic(), make_topic()
+    topic.produce(pl.read_parquet(shop[0]).with_columns(shelf=pl.col("user_id").str.slice(-1)).to_dicts())
+    items.produce(pl.read_csv(shop[1]).to_dicts())
+    settings, store = {"kafka": {"catalog": items.url}}, tmp_path / "store"
+    learned = (
+        api.train(topic.url, store, features=["shelf"], settings=settings, **SMALL).tables["traits"].rows
+    )
+    check_unsold(store)
+    api.replay(topic.url, store)
+    assert api.status(store).tables["traits"].rows == learned
+    with StoreReader(store) as reader:
+        assert next(reader.table("traits").scan()).ids.str.starts_with("shelf#").sum() == 10
+
+
 def test_a_missing_feature_column_is_named(shop, tmp_path):
     with pytest.raises(InputError, match="has no column device"):
         api.train(shop[0], tmp_path / "store", catalog=shop[1], features=["device"])

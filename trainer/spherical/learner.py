@@ -23,6 +23,8 @@ from .trials import draw_trials
 FIRST_STEP, STEP_GROWTH = 64, 128
 """A step holds a 128th of the events so far, so that a short log is also judged and learned many times."""
 SMOOTHING_PAIRS = 20_000
+JUDGED_POSITIVES, JUDGED_SHARE = 5000, 1 / 3
+"""Every step is judged at first. Later the blend moves slowly, and this share of the steps will do."""
 TRAIT_LIMITS = Limits(max_rows=2_000_000)
 
 
@@ -52,17 +54,21 @@ class Learner:
             step = events.slice(done, max(self.state.events // STEP_GROWTH, FIRST_STEP))
             self._step(step)
             done += len(step)
+        if DESCRIPTION[0] in events and events["label"].any():  # not for each step: words are slow to find
+            self._describe(events.filter("label"), traits.drawn_pairs)
 
     def describe(self, listed: pl.DataFrame) -> None:
         """Learn the traits of items that were learned without them: `item_id` and `DESCRIPTION`."""
-        keys = hash_names(names_of(listed["item_id"]))
-        slots = self.items.find(keys)
-        known = np.flatnonzero(slots >= 0)
-        known = known[self.items["counts"][slots[known], POSITIVE, -1] > 0]
-        self.items.mark_changed(slots[known])
-        pairs = traits.all_pairs(partial(self._admit, self.traits), listed[known], slots[known])
-        rng = np.random.default_rng([self._settings.seed, self.state.events, len(pairs)])
-        mixed = [_shuffled(some, rng) for some in (traits.NO_PAIRS, traits.NO_PAIRS, pairs.repeat(2, axis=0))]
+        self._describe(listed, traits.all_pairs)
+
+    def _describe(self, rows: pl.DataFrame, pairing: traits.Pairing) -> None:
+        rng = np.random.default_rng([self._settings.seed, self.state.events, len(rows)])
+        slots = self.items.find(hash_names(names_of(rows["item_id"])))
+        positives = np.where(slots >= 0, self.items["counts"][slots, POSITIVE, -1], 0)
+        names, which = pairing(rows, positives, rng)
+        self.items.mark_changed(slots[which])
+        pairs = np.c_[self._admit(self.traits, names).slots, slots[which]]
+        mixed = [_shuffled(some, rng) for some in (traits.NO_PAIRS, traits.NO_PAIRS, pairs)]
         self._store.end_step(partial(self._train, None, mixed))
 
     def _step(self, events: pl.DataFrame) -> None:
@@ -76,8 +82,14 @@ class Learner:
         known = np.flatnonzero(positive)[actors.slots >= 0]
         slots, taken = actors.slots[actors.slots >= 0], shown.keys[known]
 
-        trait_pairs = self._trait_pairs(events, known, slots, shown.slots[known], rng)
-        trials = draw_trials(state.pool, self.tables, slots, taken, before, rng)
+        trait_pairs, trials = traits.NO_PAIRS, None
+        if features := self._settings.features:
+            admit, keys = partial(self._admit, self.traits), users.cache.keys[slots]
+            trait_pairs, users["context"][slots] = traits.context_pairs(
+                admit, self.traits, features, events[known], keys, shown.slots[known]
+            )
+        if state.positives < JUDGED_POSITIVES or rng.random() < JUDGED_SHARE:
+            trials = draw_trials(state.pool, self.tables, slots, taken, before, rng)
         histories = Histories(*(users[name] for name in FIELDS))
         pairs = make_pairs(slots, taken, np.minimum(times[known], now), histories, self._settings.replay, rng)
         users.attach(pairs.full_users, pairs.full_numbers, pairs.full_rings)
@@ -98,21 +110,6 @@ class Learner:
         keys, settings = table.cache.keys[admitted.fresh], self._settings
         table["vector"][admitted.fresh] = kernel.first_vectors(keys, settings.dim, settings.seed)
         return admitted
-
-    def _trait_pairs(
-        self, events: pl.DataFrame, rows: Slots, users: Slots, items: Slots, rng: np.random.Generator
-    ) -> Slots:
-        """For the positives in these `rows`. It also notes their features in their users' rows."""
-        pairs, admit = [traits.NO_PAIRS], partial(self._admit, self.traits)
-        if DESCRIPTION[0] in events:
-            positives = self.items["counts"][items, POSITIVE, -1]
-            pairs.append(traits.drawn_pairs(admit, events[rows], items, positives, rng))
-        if features := self._settings.features:
-            keys = self.users.cache.keys[users]
-            more, contexts = traits.context_pairs(admit, self.traits, features, events[rows], keys, items)
-            self.users["context"][users] = contexts
-            pairs.append(more)
-        return np.concatenate(pairs)
 
     def _slots_of(self, keys: Keys) -> Slots:
         slots = self.items.find(keys.ravel())

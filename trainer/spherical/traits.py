@@ -11,35 +11,32 @@ from ...embedstore.cache import Slots
 from ...embedstore.records import Keys
 from ...embedstore.table import Admitted, Table
 from ...ranking.context import context_name
-from ...ranking.rows import DESCRIPTION
 from ...ranking.score import Floats
 from ...ranking.traits import traits_of
 from ...stream.events.columns import FEATURE
 
 Admit = Callable[[pl.Series], Admitted]
+Pairing = Callable[[pl.DataFrame, Floats, np.random.Generator], tuple[pl.Series, Slots]]
+"""From described rows and their items' counts of positives, to names of traits and a row for each."""
 NO_PAIRS = np.empty((0, 2), np.int64)
 DRAWS, FEW = 3, 2
 """Each of an item's first `FEW` positives teaches `DRAWS` of its traits. Later ones ever more rarely."""
 SHARED = 255
 
 
-def drawn_pairs(
-    admit: Admit, events: pl.DataFrame, items: Slots, positives: Floats, rng: np.random.Generator
-) -> Slots:
-    """`events` are positives of these `items`, which have had so many.
-
-    Best sellers are thinned out, since a word should stand for all the items that have it.
-    """
-    chosen = np.flatnonzero(rng.random(len(items)) ** 2 * positives < FEW)
-    found = traits_of(events.select(DESCRIPTION)[chosen])
+def drawn_pairs(events: pl.DataFrame, positives: Floats, rng: np.random.Generator) -> tuple[pl.Series, Slots]:
+    """Best sellers are thinned out, since a word should stand for all the items that have it."""
+    chosen = np.flatnonzero((positives > 0) & (rng.random(len(events)) ** 2 * positives < FEW))
+    found = traits_of(events[chosen])
     rows, starts, counts = np.unique(found["row"].to_numpy(), return_index=True, return_counts=True)
     drawn = starts[:, None] + (rng.random((len(rows), DRAWS)) * counts[:, None]).astype(np.int64)
-    return np.c_[admit(found["name"].gather(drawn.ravel())).slots, items[chosen[rows]].repeat(DRAWS)]
+    return found["name"].gather(drawn.ravel()), chosen[rows].repeat(DRAWS)
 
 
-def all_pairs(admit: Admit, listed: pl.DataFrame, items: Slots) -> Slots:
-    found = traits_of(listed)
-    return np.c_[admit(found["name"]).slots, items[found["row"].to_numpy()]]
+def all_pairs(listed: pl.DataFrame, positives: Floats, rng: np.random.Generator) -> tuple[pl.Series, Slots]:
+    chosen = np.flatnonzero(positives > 0)
+    found = pl.concat([traits_of(listed[chosen])] * DRAWS)
+    return found["name"], chosen[found["row"].to_numpy()]
 
 
 def context_pairs(

@@ -1,0 +1,18 @@
+"""`gyrec evaluate` on the public logs
+
+What the command reports with its defaults, for all users, with 95% intervals. Unlike the referee it also
+scores users who are unknown at the cut, and it tests the day after each of six cuts.
+"""
+
+from benchmarks.measuring import DATA, table
+from gyrec import api
+from gyrec.pipeline.evaluation.report import rows
+
+if __name__ == "__main__":
+    lines = [
+        {"log": name} | row
+        for name in ("retail", "movies", "news")
+        for row in rows(api.evaluate_recommender(DATA / name / "events.parquet"))
+        if row.pop("segment") == "all users"
+    ]
+    table(list(lines[0]), *(line.values() for line in lines))
