@@ -15,6 +15,7 @@ app = typer.Typer()
 
 @app.command()
 def train(
+    context: typer.Context,
     sources: o.Sources,
     store: o.Store,
     catalog: o.Catalog = None,
@@ -40,21 +41,7 @@ def train(
     try:
         with progress() as report:
             status = api.train(
-                sources,
-                store,
-                catalog=catalog,
-                progress=report,
-                config=config,
-                features=feature,
-                repeats=repeats,
-                preset=preset,
-                dim=dim,
-                seed=seed,
-                memory=memory,
-                threads=threads,
-                device=device,
-                engine=engine,
-                **o.input_options(column, positive, date_order, on_overlap),
+                sources, store, catalog=catalog, progress=report, **o.learning_options(context)
             )
     except KeyboardInterrupt:
         say("stopped; what was learned is committed, and the same command goes on from there")
@@ -71,6 +58,7 @@ def train(
 
 @app.command()
 def embed(
+    context: typer.Context,
     edges: Annotated[Path, typer.Argument(help="A table with the columns source and target.")],
     out: o.RequiredOut,
     dim: o.Dim = None,
@@ -87,20 +75,8 @@ def embed(
     from ..stream.tables import check_writable
 
     check_writable(out)
-    columns = o.input_options(column)["columns"]
     with progress() as report:
-        nodes = api.embed(
-            edges,
-            epochs=epochs,
-            progress=report,
-            config=config,
-            columns=columns,
-            preset=preset,
-            dim=dim,
-            seed=seed,
-            threads=threads,
-            device=device,
-        )
+        nodes = api.embed(edges, epochs=epochs, progress=report, **o.learning_options(context))
     show([nodes], out)
     say(f"{len(nodes):,} nodes written to {out}")
 

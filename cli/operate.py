@@ -17,6 +17,7 @@ _TIME = "An event time: 2024-05-01T12:00 (UTC), epoch seconds, or 7d for a week 
 
 @app.command()
 def replay(
+    context: typer.Context,
     store: o.Store,
     sources: Annotated[
         list[str] | None, Argument(metavar="SOURCE...", help="Topics, and files of what came before them.")
@@ -50,6 +51,9 @@ def replay(
     dim: o.Dim = None,
     seed: o.Seed = None,
     memory: o.Memory = None,
+    threads: o.Threads = None,
+    device: o.Device = None,
+    engine: o.Engine = None,
 ) -> None:
     """Rebuild a store from history beside the live one, and promote it with no downtime."""
     from .. import api
@@ -74,14 +78,7 @@ def replay(
                 promote=promote,
                 drop_sources=drop_sources,
                 progress=report,
-                config=config,
-                features=feature,
-                repeats=repeats,
-                preset=preset,
-                dim=dim,
-                seed=seed,
-                memory=memory,
-                **o.input_options(column, positive, date_order),
+                **o.learning_options(context),
             )
     except KeyboardInterrupt:
         say("stopped; the same command goes on from here")

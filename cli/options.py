@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from ..errors import InputError
 
@@ -60,6 +60,14 @@ Out = Annotated[
 RequiredOut = Annotated[
     Path, Option("--out", metavar="FILE", help="A .parquet, .csv, .tsv, .jsonl or .json file.")
 ]
+
+
+def learning_options(context: Context) -> dict[str, Any]:
+    """Those of a command's options that `api.Options` has, as it takes them."""
+    given = context.params
+    same = ("config", "repeats", "preset", "dim", "seed", "memory", "threads", "device", "engine")
+    reading = input_options(*map(given.get, ("column", "positive", "date_order", "on_overlap")))
+    return {name: given.get(name) for name in same} | {"features": given.get("feature")} | reading
 
 
 def input_options(

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
@@ -22,6 +22,7 @@ Unauthenticated = Annotated[
 
 @app.command()
 def run(
+    context: typer.Context,
     store: o.Store,
     sources: Annotated[
         list[str] | None, typer.Argument(metavar="[SOURCE]...", help="Files, folders or topics to follow.")
@@ -50,17 +51,11 @@ def run(
     engine: o.Engine = None,
 ) -> None:
     """Consume, learn, re-index and serve until stopped."""
-    from ..config.layers import gather
+    from ..api.learning import Options, layer_of
     from ..pipeline.running.live import Live
 
-    layer = gather(
-        config,
-        input=o.input_options(column, positive, date_order, on_overlap),
-        model={"preset": preset, "dim": dim, "seed": seed, "features": feature, "repeats": repeats},
-        store={"memory": memory},
-        compute={"threads": threads, "device": device, "engine": engine},
-        http=_http(host, port, api_key_file, allow_unauthenticated),
-    )
+    options = cast(Options, o.learning_options(context))
+    layer = layer_of(options, http=_http(host, port, api_key_file, allow_unauthenticated))
     with suppress(KeyboardInterrupt), Live(sources or [], store, layer, catalog, standby=standby) as live:
         say(f"serving on {live.url}")
         live.consume()

@@ -12,7 +12,7 @@ from msgspec import inspect
 
 from ..errors import InputError
 from . import Settings
-from .model import PRESETS
+from .model import ON_GPU, PRESETS
 
 Layer = dict[str, Any]
 """Only what was said, in the shape of the TOML file."""
@@ -43,8 +43,9 @@ def merge(*layers: Layer) -> Layer:
 def resolve(layer: Layer) -> Settings:
     _check_keys(layer, inspect.type_info(Settings), "")
     try:
-        preset = msgspec.convert(layer, Settings, strict=False).model.preset
-        return msgspec.convert(merge({"model": PRESETS.get(preset, {})}, layer), Settings, strict=False)
+        said = msgspec.convert(layer, Settings, strict=False)
+        implied = PRESETS.get(said.model.preset, {}) | (ON_GPU if said.compute.device != "cpu" else {})
+        return msgspec.convert(merge({"model": implied}, layer), Settings, strict=False)
     except msgspec.ValidationError as error:
         raise InputError(f"bad setting: {str(error).replace('`$.', '`')}") from error
 

@@ -12,6 +12,8 @@ Preset = Literal["default", "paper"]
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {"alpha": 0.5, "beta": 0.75, "sharpness": 1.0, "replay": 0},
 }
+ON_GPU = {"batch_size": 1024}
+"""With smaller batches, a GPU would mostly wait for its next instruction."""
 
 
 class ModelSettings(Section, frozen=True):
@@ -37,7 +39,10 @@ class ModelSettings(Section, frozen=True):
         tuple[str, ...], Meta(description="Columns of the events to learn from, such as device or country")
     ] = ()
     seed: Annotated[
-        int, Meta(ge=0, lt=2**63 - 1, description="Files learned with one seed repeat exactly")
+        int,
+        Meta(
+            ge=0, lt=2**63 - 1, description="Files learned with one seed and as many threads repeat exactly"
+        ),
     ] = 0
 
     def __post_init__(self) -> None:

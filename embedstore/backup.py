@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 import pyarrow as pa
 
-from ..errors import InputError, StoreError
+from ..errors import InputError, StoreError, other_format
 from . import folder
 from .database import MB, Primary
 from .reader import StoreReader
@@ -93,7 +93,7 @@ def _verified(source: Path) -> set[str]:
     except (OSError, msgspec.DecodeError) as error:
         raise InputError(f"{source} is not a whole gyrec backup: cannot read its {MANIFEST}") from error
     if manifest.format != folder.FORMAT:
-        raise StoreError(f"the backup {source} has format {manifest.format}: upgrade gyrec")
+        raise StoreError(f"the backup {source} has {other_format(manifest.format, folder.FORMAT)}")
     found = _checksums(source)
     for name in sorted({*manifest.checksums, RECORDS}):
         if name not in found or found[name] != manifest.checksums.get(name):

@@ -12,9 +12,9 @@ from typing import TextIO
 
 import msgspec
 
-from ..errors import StoreError
+from ..errors import StoreError, other_format
 
-FORMAT = 1
+FORMAT = 2
 MARKER, DATABASE, LOCK, ERASURES = "gyrec.json", "db", "writer.lock", "erased"
 
 
@@ -40,7 +40,7 @@ def check_format(store: Path) -> Marker:
     except msgspec.DecodeError as error:
         raise StoreError(f"the store {store} is damaged: {MARKER}: {error}") from error
     if marker.format != FORMAT:
-        raise StoreError(f"the store {store} has format {marker.format}, not {FORMAT}: upgrade gyrec")
+        raise StoreError(f"the store {store} has {other_format(marker.format, FORMAT)}")
     if not (store / DATABASE / "CURRENT").is_file():
         raise StoreError(f"the store {store} is damaged; restore a backup ({DATABASE}/CURRENT is missing)")
     return marker

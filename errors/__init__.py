@@ -11,3 +11,7 @@ class InputError(GyrecError):
 
 class StoreError(GyrecError):
     """A store cannot be opened or written."""
+
+
+def other_format(found: int, known: int) -> str:
+    return f"format {found}, not {known}: " + ("upgrade gyrec" if found > known else "build it again")

@@ -13,7 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ..embedstore.folder import sync, write_atomically
-from ..errors import StoreError
+from ..errors import StoreError, other_format
 
 FORMAT = 2
 MANIFEST = "manifest.json"
@@ -88,7 +88,7 @@ class Generation:
         try:
             self.manifest = msgspec.json.decode((path / MANIFEST).read_bytes(), type=Manifest[msgspec.Raw])
             if self.manifest.format != FORMAT:
-                raise StoreError(f"the index {path} has format {self.manifest.format}: upgrade gyrec")
+                raise StoreError(f"the index {path} has {other_format(self.manifest.format, FORMAT)}")
             self._arrays = {name: _map(path / name, info) for name, info in self.manifest.arrays.items()}
         except (OSError, ValueError, msgspec.DecodeError) as error:
             raise StoreError(f"the index {path} is damaged; {remedy} ({error})") from error

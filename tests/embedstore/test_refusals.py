@@ -9,7 +9,7 @@ from tests.logs import churning, files, saved
 
 
 def newer(store):
-    (store / "gyrec.json").write_text('{"format": 2, "more": true}')
+    (store / "gyrec.json").write_text('{"format": 99, "more": true}')
 
 
 def flipped_byte(store):
@@ -34,7 +34,7 @@ def sound(tmp_path_factory):
 @pytest.mark.parametrize(
     ("damage", "options", "cause"),
     [
-        (newer, {}, "format 2.*upgrade gyrec"),
+        (newer, {}, "format 99.*upgrade gyrec"),
         (each("gyrec.json", lambda path: path.write_text("{")), {}, "damaged"),
         (each("gyrec.json", lambda path: path.unlink()), {}, "not a gyrec store"),
         (flipped_byte, {}, "damaged"),

@@ -6,6 +6,7 @@ import secrets
 import signal
 import threading
 from importlib.util import find_spec
+from typing import Any
 from unittest.mock import patch
 
 from ...config.compute import MAX_SHARDS, ComputeSettings
@@ -45,7 +46,7 @@ def _join(address: str, compute: ComputeSettings) -> None:
     import ray
 
     on_sigterm = signal.getsignal(signal.SIGTERM)
-    own = {} if address else {"num_cpus": compute.cores, "include_dashboard": False}
+    own: dict[str, Any] = {} if address else {"num_cpus": compute.cores, "include_dashboard": False}
     try:
         ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **own)
     except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:

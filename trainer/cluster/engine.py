@@ -24,11 +24,7 @@ from .crew import SPREAD, Crew
 from .worker import Round
 
 T = TypeVar("T")
-FIRST_ROUND, ROUND_GROWTH, LARGEST_SHARE = 1024, 8, 4 * BATCH_EVENTS
-"""A round holds an eighth of the events so far, and at most this many for each worker.
-
-Young vectors move fast, so workers must agree on them often. Later, large rounds move each row less often.
-"""
+LEAST_ROUND, ROUND_GROWTH, LARGEST_SHARE = 1024, 4, 4 * BATCH_EVENTS
 ROUNDS_AHEAD, ATTEMPTS = 2, 5
 _log = logging.getLogger(__name__)
 
@@ -99,7 +95,7 @@ class RayEngine:
     @staticmethod
     def spread(work: Callable[[Any], T], arguments: list[Any]) -> list[T]:
         """It asks for no cores, since workers may hold them all."""
-        task = ray.remote(_call).options(num_cpus=0, **SPREAD)
+        task: Any = ray.remote(_call).options(num_cpus=0, **SPREAD)
         try:
             return ray.get([task.remote(work, argument) for argument in arguments])
         except RayError as error:
@@ -110,10 +106,7 @@ class RayEngine:
         state = self.state
         while waiting := sum(map(len, self._waiting)):
             self._store.wait()  # for the shards to take in the last checkpoint
-            size = min(
-                max(state.events // ROUND_GROWTH, FIRST_ROUND), LARGEST_SHARE * len(self._crew.workers)
-            )
-            if waiting < size and not partly:
+            if waiting < (size := self._round_size()) and not partly:
                 return
             events = pl.concat(self._waiting, how="diagonal")
             events, self._waiting = events.head(size), [events.slice(size)]
@@ -127,13 +120,18 @@ class RayEngine:
                 state.positives + int(events["label"].sum()),
             )
 
+    def _round_size(self) -> int:
+        """Young vectors move fast, so workers must agree often. Later, large rounds move each row less."""
+        workers = len(self._crew.workers)
+        return min(max(self.state.events // (ROUND_GROWTH * workers), LEAST_ROUND), LARGEST_SHARE * workers)
+
     def _start(self, round_: Round) -> None:
-        workers, count, calls = self._crew.workers, round_.count, []
+        workers, done, calls = self._crew.workers, round_.done, []
         lanes = round_.events["item_id" if round_.listing else "user_id"].hash() % len(workers)
         for lane, worker in enumerate(workers):
             if len(own := round_.events.filter(lanes == lane)):
-                calls.append(worker.learn.remote(round_._replace(events=own, count=count)))
-                count += len(own)
+                calls.append(worker.learn.remote(round_._replace(events=own, done=done)))
+                done += len(own)
         self._running.append(calls)
         self._await_rounds(ROUNDS_AHEAD)
 

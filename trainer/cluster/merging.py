@@ -42,7 +42,7 @@ def _join(vectors: Floats, slots: Slots, befores: Floats, afters: Floats) -> Non
             theirs[k], ours[k] = vector[k] - before[k], after[k] - before[k]
             shared += theirs[k] * ours[k]
             their_square, our_square = their_square + theirs[k] ** 2, our_square + ours[k] ** 2
-        shared = max(shared, np.float32(0)) / np.float32(2)
-        kept, dropped = 1 - min(shared / their_square, 1), min(shared / our_square, 1)
+        half = max(float(shared), 0.0) / 2
+        kept, dropped = 1 - min(half / float(their_square), 1.0), min(half / float(our_square), 1.0)
         for k in range(len(vector)):
             vector[k] = after[k] + np.float32(kept) * theirs[k] - np.float32(dropped) * ours[k]

@@ -111,7 +111,7 @@ class Replica:
     def _begin_round(self) -> None:
         self._reserved: list[tuple[NDArray[np.object_], Any]] = []
         self._keys: dict[bytes, int] = {}
-        self._absent = np.empty(0, np.uint64)
+        self._absent: Keys = np.empty(0, np.uint64)
         self._pulled: list[tuple[Slots, Records]] = []
         self._pages: list[tuple[Keys, NDArray[np.int64], NDArray[Any]]] = []
 

@@ -24,7 +24,7 @@ class Round(NamedTuple):
     """A worker's share of some events, with where the whole cluster stood before it."""
 
     events: pl.DataFrame
-    count: int
+    done: int
     watermark: Watermark
     now: int
     """Event time after it."""
@@ -56,9 +56,9 @@ class Worker:
     def learn(self, round_: Round) -> bool:
         """Returns whether a shard needs a checkpoint."""
         events, state = round_.events, self._learner.state
-        state.events, state.watermark = round_.count, round_.watermark
+        state.events, state.watermark = round_.done, round_.watermark
         for name, replica in self._replicas.items():
-            replica.clock, replica.size = round_.count, round_.sizes.get(name, 0)
+            replica.clock, replica.size = round_.done, round_.sizes.get(name, 0)
         if round_.listing:
             self._learner.describe(events)
             return self._push()
@@ -66,7 +66,7 @@ class Worker:
         items.reserve(events["item_id"], round_.now)
         users.reserve(events["user_id"].filter(events["label"]), round_.now)
         if (
-            len(events) > 2 * round_.count // STEP_GROWTH
+            len(events) > 2 * round_.done // STEP_GROWTH
         ):  # one large pull is cheaper than three for each step
             histories = users.held("history")
             items.find(np.r_[histories[histories > 0], state.pool.keys])

@@ -40,7 +40,7 @@ def fit(anchors: Side, partners: Side, objective: Objective, device: str) -> tup
 
 
 def learn(vectors: Tensor, sums: Tensor, pairs: Tensor, o: Objective) -> Tensor:
-    """Nothing here waits for the device. A row that is in a batch twice takes both steps at the later rate."""
+    """Nothing here waits for the device. A row that is in a batch twice takes both steps at the last rate."""
     totals = vectors.new_zeros(2)
     for start in range(0, pairs.shape[1], o.batch_size):
         batch = pairs[:, start : start + o.batch_size]

@@ -93,8 +93,8 @@ def _sort(
         turn = turn + 1 if turn < buckets - 2 else 0
         matches[i] = fixtures[home, aways[i] if aways[i] != home else turn + (turn >= home)]
         starts[matches[i] + 2] += 1
-    for match in range(2, len(starts)):
-        starts[match] += starts[match - 1]
+    for place in range(2, len(starts)):
+        starts[place] += starts[place - 1]
     lefts, rights = np.empty_like(left), np.empty_like(right)
     for i, match in enumerate(matches):
         lefts[starts[match + 1]], rights[starts[match + 1]] = left[i], right[i]
