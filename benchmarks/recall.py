@@ -11,7 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.measuring import DATA, table
+from benchmarks.measuring import DATA, plot, table
 
 
 def referee(*arguments):
@@ -24,8 +24,16 @@ def measure(name):
     scores = referee("recall", DATA / name)
     own, _ = scores.pop("gyrec"), scores.pop("train_seconds")
     peer = max(scores, key=scores.get)
-    return name, own, f"{scores[peer]} ({peer})", f"{own / scores[peer]:.2f}x"
+    return name, own, scores[peer], peer
 
 
 if __name__ == "__main__":
-    table(["log", "gyrec", "best peer", "ratio"], *map(measure, ("retail", "movies", "news")))
+    rows = [measure(name) for name in ("retail", "movies", "news")]
+    table(
+        ["log", "gyrec", "best peer", "ratio"],
+        *([n, a, f"{b} ({p})", f"{a / b:.2f}x"] for n, a, b, p in rows),
+    )
+    plot(
+        "Recall@20",
+        {"gyrec": {row[0]: row[1] for row in rows}, "best peer": {row[0]: row[2] for row in rows}},
+    )
