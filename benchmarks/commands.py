@@ -55,6 +55,7 @@ COMMANDS = {
     "backup": "backup --store shop --out backup",
     "restore": "restore backup --store restored",
     "forget": "forget --store restored --user {user}",
+    "reshard": "reshard --store restored --shards 4",
 }
 SERVERS = ("serve", "run")
 
