@@ -21,6 +21,7 @@ Place = str | Path
 
 
 def status(store: Place) -> Status:
+    """What a store has learned, rejected, evicted and published."""
     with StoreReader(Path(store)) as reader:
         return read_status(reader)
 
@@ -53,6 +54,7 @@ def rollback(store: Place, index: Kind = "recommend", to: int | None = None) -> 
 
 
 def release(store: Place, index: Kind = "recommend") -> int:
+    """End a rollback, and return the generation served."""
     check_format(Path(store))
     return Generations(Path(store), index).release()
 
@@ -63,10 +65,12 @@ def forget(store: Place, *, users: Iterable[str] = (), items: Iterable[str] = ()
 
 
 def backup(store: Place, out: Place) -> None:
+    """Copy the last commit and the served indices into a new folder, with checksums."""
     backups.backup(Path(store), Path(out))
 
 
 def restore(backup: Place, store: Place, *, replace: bool = False) -> None:
+    """Verify a backup, and make a store of it."""
     backups.restore(Path(backup), Path(store), replace=replace)
 
 

@@ -1,5 +1,7 @@
 """The `gyrec` command: parse, call, print. Heavy libraries are imported inside commands."""
 
+import atexit
+import gc
 import signal
 import sys
 
@@ -21,6 +23,9 @@ for commands in (learn, evaluate, answer, search, serve, operate, maintain):
 
 
 def main() -> None:
+    # Collecting while libraries load, and again at exit, would take a third of a short command's time.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     configure_logging()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as on Ctrl-C: commit, then exit
     try:

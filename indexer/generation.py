@@ -58,7 +58,10 @@ class Draft:
     def read(self, name: str) -> NDArray[Any]:
         """A copy, which unlike a map leaves memory when it is dropped."""
         info = self._arrays[name]
-        return np.fromfile(self.path / name, info.dtype).reshape(info.shape)
+        array = np.empty(info.shape, info.dtype)
+        with (self.path / name).open("rb") as file:
+            file.readinto(array.reshape(-1).view(np.uint8).data)  # `np.fromfile` would hold the GIL
+        return array
 
     def share(self, earlier: "Generation", prefix: str) -> None:
         """Take over, without copying, the arrays of an earlier generation whose names start so."""

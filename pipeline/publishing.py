@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -118,7 +118,7 @@ class Publisher:
     def keep_publishing(self, stop: threading.Event) -> None:
         with StoreReader(self._store) as self._reader:  # opening one replays the store's whole log
             pause = 0.0
-            while not stop.wait(pause):
+            while not _follow(self._reader, stop, pause):
                 started = time.monotonic()
                 self.try_publishing()
                 took = time.monotonic() - started
@@ -164,6 +164,15 @@ def _do_piece(
     """In another process. It may see a later commit, whose changes the next generation holds in any case."""
     with StoreReader(store) as reader:
         return piece(_builder(reader, LatestCatalog(store).get(), basis, settings), draft, argument), draft
+
+
+def _follow(reader: StoreReader, stop: threading.Event, seconds: float) -> bool:
+    """Wait, or return True on `stop`. Catching up holds the GIL, so it is done in small steps."""
+    until = time.monotonic() + seconds
+    while not stop.wait(min(left := max(until - time.monotonic(), 0), LEAST_PAUSE)) and left:
+        with suppress(GyrecError):  # the next build reports it
+            reader.refresh()
+    return stop.is_set()
 
 
 def _basis(reader: StoreReader, catalog: Catalog | None) -> Basis | None:

@@ -25,7 +25,7 @@ MAX_BARRED = 512
 """Approximate search fetches extra for up to this many barred rows. It is exact where that falls short."""
 FEW_OPEN = 4096
 """When a filter leaves no more items, scoring them all is faster as well as exact."""
-BATCH, BATCH_REACH = 16, 0.3
+BATCH, BATCH_REACH = 16, 0.05
 """So many queries that each scan such a share are faster as one exact product."""
 
 

@@ -53,9 +53,9 @@ def _shares(index: SearchIndex, found: Found, kind: int) -> sp.csr_array:
 def alike(index: SearchIndex, queries: Queries, kind: int, count: int) -> sp.csr_array:
     """Text matches. A row shares out only as much as its best match deserves."""
     cosines = queries.cosines(kind)
-    odds = cosines.power(TEXT_SHARPNESS)
-    odds.data *= index.prior[index.bounds[kind] + odds.indices]
-    odds = largest(odds, count)
+    # Not `power`, which first sorts every row: that took half of a search's time.
+    values = cosines.data**TEXT_SHARPNESS * index.prior[index.bounds[kind] + cosines.indices]
+    odds = largest(sp.csr_array((values, cosines.indices, cosines.indptr), cosines.shape), count)
     return scaled(odds, largest(cosines, 1).sum(1) / odds.sum(1).clip(1e-30))
 
 
