@@ -4,6 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import ray
 
 from ...config import Settings
@@ -39,7 +40,8 @@ class Crew:
         ]
         self._keep_placed()
         ray.get(opening)
-        ray.get([worker.open.remote(self.shards, state, settings) for worker in self.workers])
+        share = msgspec.structs.replace(state, pairs=0, judge=state.judge.shared_among(len(self.workers)))
+        ray.get([worker.open.remote(self.shards, share, settings) for worker in self.workers])
 
     def disband(self) -> None:
         for actor in self.workers + self.shards:
