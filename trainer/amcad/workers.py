@@ -58,7 +58,8 @@ class Workers(Team):
         """Each worker's tensor, with its count of rows. `all_gather` would pad and copy them."""
         parts = [own if r == self.rank else own.new_empty(n, *own.shape[1:]) for r, n in enumerate(counts)]
         with _explained():
-            for sending in [dist.broadcast(part, r, group, async_op=True) for r, part in enumerate(parts)]:
+            sendings = [dist.broadcast(part, r, group, async_op=True) for r, part in enumerate(parts)]
+            for sending in filter(None, sendings):
                 sending.wait()
         return parts
 
