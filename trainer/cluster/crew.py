@@ -4,7 +4,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import ray
 
 from ...config import Settings
@@ -40,8 +39,7 @@ class Crew:
         ]
         self._keep_placed()
         ray.get(opening)
-        share = msgspec.structs.replace(state, pairs=0, judge=state.judge.shared_among(len(self.workers)))
-        ray.get([worker.open.remote(self.shards, share, settings) for worker in self.workers])
+        ray.get([worker.open.remote(self.shards, state, settings) for worker in self.workers])
 
     def disband(self) -> None:
         for actor in self.workers + self.shards:

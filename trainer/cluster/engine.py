@@ -19,7 +19,6 @@ from ...embedstore.records import Keys
 from ...embedstore.store import Store
 from ...errors import GyrecError, StoreError
 from ...stream.batch import BATCH_EVENTS
-from ..spherical.judge import Judge
 from ..spherical.state import KEY, SECTION, load_state
 from .crew import SPREAD, Crew
 from .worker import Round
@@ -144,10 +143,10 @@ class RayEngine:
         self._await_rounds(0)
         states, moved = zip(*ray.get([worker.report.remote() for worker in self._crew.workers]), strict=True)
         changed = np.concatenate(ray.get([shard.stage.remote(checkpoint) for shard in self._crew.shards]))
+        # Each worker has judged its own users, who are a fair sample. The busiest speaks for all.
         self.state = msgspec.structs.replace(
             max(states, key=lambda state: state.judge.trials),
             **{name: getattr(self.state, name) for name in ("events", "positives", "watermark")},
-            judge=Judge.pooled([state.judge for state in states]),
             pairs=self._pairs + sum(state.pairs for state in states),
         )
         self.moved = sum(moved)

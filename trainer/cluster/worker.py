@@ -43,7 +43,7 @@ class Worker:
         self._pushed: list[Any] = []
         device = settings.compute.device.partition(":")[0]  # Ray shows a worker only its own GPU
         compute = msgspec.structs.replace(settings.compute, threads=1, device=device)
-        self._learner = Learner(self, state, settings.model, compute)
+        self._learner = Learner(self, msgspec.structs.replace(state, pairs=0), settings.model, compute)
 
     def table(self, name: TableName, fields: list[Field], share: float, usual: Limits | None = None) -> Table:
         ray.get([shard.table.remote(name, fields, share, usual) for shard in self._shards])
@@ -65,7 +65,9 @@ class Worker:
         users, items = self._replicas["users"], self._replicas["items"]
         items.reserve(events["item_id"], round_.now)
         users.reserve(events["user_id"].filter(events["label"]), round_.now)
-        if len(events) > 2 * round_.done // STEP_GROWTH:  # one large pull is cheaper than three for each step
+        if (
+            len(events) > 2 * round_.done // STEP_GROWTH
+        ):  # one large pull is cheaper than three for each step
             histories = users.held("history")
             items.find(np.r_[histories[histories > 0], state.pool.keys])
         self._learner.learn(events)

@@ -5,7 +5,6 @@ score's terms, fitted by one Newton step for each round of trials, so it has no 
 """
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -64,16 +63,6 @@ class Judge(msgspec.Struct):
     trials: float = 0.0
     totals: list[list[float]] = msgspec.field(default_factory=lambda: [[0.0, 0.0]] * (1 + len(HALF_LIVES)))
     """Decayed sums of reciprocal rank and of hits: the blend's, then each half-life's trending list's."""
-    peers: int = 1
-    """How many judges share the trials, and so the memory."""
-
-    def shared_among(self, peers: int) -> "Judge":
-        """For one of several learners, who each hear a fair sample of the users."""
-        return _summed([self], 1 / peers, peers)
-
-    @staticmethod
-    def pooled(judges: Sequence["Judge"]) -> "Judge":
-        return _summed(judges, 1, 1)
 
     def hear(self, trials: Trials, users: Learned, items: Learned, traits: Learned) -> None:
         """Repeats teach only the habits' weights, so those who never serve them lose nothing by them."""
@@ -88,12 +77,12 @@ class Judge(msgspec.Struct):
         habits[:, *had] = np.c_[trials.habits[who, age], personal[had]].T
         offered = scores + np.tensordot(np.array(blend.habits, np.float32), habits, 1)
         slopes = _slopes(offered, habits, trials.signals[:, :0], trials.answers)
-        kept = self._kept(len(each))
+        kept = 1 - len(each) / MEMORY
         habit_weights, self.habit_curvature = _newton(blend.habits, self.habit_curvature, kept, *slopes, 3.0)
 
         novel = habits[0, each, trials.answers] == 0
         scores[had] = -np.inf
-        scores, answers, kept = scores[novel], trials.answers[novel], self._kept(int(novel.sum()))
+        scores, answers, kept = scores[novel], trials.answers[novel], 1 - int(novel.sum()) / MEMORY
         slopes = _slopes(scores, tastes[:, novel], trials.signals, answers)
         learned, self.curvature = _newton(blend.weights, self.curvature, kept, *slopes, CONVICTION)
         rankers = [scores, *np.ascontiguousarray(trials.signals.T[: len(HALF_LIVES), None])]
@@ -123,23 +112,6 @@ class Judge(msgspec.Struct):
         model, trending = (np.array(self.totals[i]) / self.trials for i in (0, 1 + self.half_life))
         names = ("mrr", "recall", "trending_mrr", "trending_recall")
         return dict(zip(names, [*model.tolist(), *trending.tolist()], strict=True))
-
-    def _kept(self, trials: int) -> float:
-        return max(1 - trials * self.peers / MEMORY, 0)
-
-
-def _summed(judges: Sequence[Judge], share: float, peers: int) -> Judge:
-    """This share of what they have heard, with their mean weights."""
-    heard = [judge.trials + 1e-9 for judge in judges]
-    weights = (
-        np.average([getattr(judge.blend, name) for judge in judges], 0, heard).tolist()
-        for name in ("weights", "habits")
-    )
-    sums = {
-        name: (share * np.sum([getattr(judge, name) for judge in judges], 0)).tolist()
-        for name in ("curvature", "habit_curvature", "trials", "totals")
-    }
-    return Judge(Blend(*weights), peers=peers, **sums)
 
 
 def _tastes(trials: Trials, users: Learned, items: Learned, traits: Learned) -> Floats:
