@@ -15,7 +15,7 @@ from .learning import Options, Sources, layer_of, specs
 from .maintenance import Place
 
 if TYPE_CHECKING:
-    from ..pipeline.operating.replay import Replayed
+    from ..pipeline.replaying.replay import Replayed
 
 Moment = str | int | datetime
 """ISO 8601 (UTC unless it says otherwise), epoch seconds or milliseconds, or a time ago such as `7d`."""
@@ -37,7 +37,7 @@ def replay(
     **options: Unpack[Options],
 ) -> "Replayed":
     """Build a store beside `store`, then promote it. `offsets` go by partition or `TOPIC:PARTITION`."""
-    from ..pipeline.operating import replay as replaying
+    from ..pipeline.replaying import replay as replaying
     from ..stream.history import NEVER, Window
 
     starts = {str(partition): offset for partition, offset in (offsets or {}).items()}
@@ -64,7 +64,7 @@ def replay(
 
 def undo_replay(store: Place) -> None:
     """Bring back the store that the last replay replaced."""
-    from ..pipeline.operating.replay import undo
+    from ..pipeline.replaying.replay import undo
 
     undo(Path(store))
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .records import Keys
+from ..arrays import Keys, Mask
 from .section import Section
 
 PAGES, PAGE_BYTES = 2048, 4096
@@ -23,7 +23,7 @@ class AdmissionSketch:
             self._pages[int(number)] = np.frombuffer(page, np.uint8)
         self._filled = int(np.count_nonzero(self._pages))
 
-    def admits(self, keys: Keys, occurrences: NDArray[np.intp]) -> NDArray[np.bool_]:
+    def admits(self, keys: Keys, occurrences: NDArray[np.intp]) -> Mask:
         """Count the occurrences of these distinct keys, and say which have now been seen enough."""
         counters = self._pages.reshape(-1)
         if self._filled > MAX_FILL * len(counters):

@@ -6,9 +6,10 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from .records import Keys, Rows
+from ..arrays import Ints, Keys
+from .records import Rows
 
-Slots = NDArray[np.int64]
+Slots = Ints
 """Positions in the cache's arrays; -1 stands for no row."""
 SLOT_OVERHEAD = 128
 """Bytes for a row's id, key, place in the index and bookkeeping."""
@@ -114,7 +115,7 @@ def _insert(index: NDArray[np.int32], cached: Keys, slots: Slots) -> None:
 
 
 @numba.njit(cache=True, nogil=True)
-def stamp(marks: NDArray[np.int64], slots: Slots, mark: int) -> int:
+def stamp(marks: Ints, slots: Slots, mark: int) -> int:
     """Set the mark on these slots, and count those that did not have it."""
     count = 0
     for slot in slots:

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
+from ..arrays import Keys, Mask
 from .folder import ERASURES, explained, sync
-from .records import Keys, Names, hash_names, names_of
+from .records import Names, hash_names, names_of
 
 ENTRY = re.compile(rb"(\w+) ([0-9a-f]{16}) ([0-9a-f]{32});")
 
@@ -63,10 +63,10 @@ class Erasures:
         """Sorted. An id with one of these hashes may be erased; `covers` tells."""
         return self._hashes.get(table, np.empty(0, np.uint64))
 
-    def covers(self, table: str, ids: pl.Series) -> NDArray[np.bool_]:
+    def covers(self, table: str, ids: pl.Series) -> Mask:
         return self.covers_names(table, names_of(ids)) if table in self._hashes else np.zeros(len(ids), bool)
 
-    def covers_names(self, table: str, names: Names) -> NDArray[np.bool_]:
+    def covers_names(self, table: str, names: Names) -> Mask:
         if table not in self._hashes:
             return np.zeros(len(names), bool)
         covered = np.isin(hash_names(names), self.hashes(table))

@@ -16,13 +16,11 @@ import polars as pl
 import xxhash
 from numpy.typing import NDArray
 
+from ..arrays import Field, Keys
 from .database import Change, Database
 
-Keys = NDArray[np.uint64]
 Names = NDArray[np.object_]
 """Ids as UTF-8 `bytes`."""
-Field = tuple[str, str, tuple[int, ...]]
-"""A name, a numpy type such as `<f4`, and a shape."""
 
 USAGE: list[Field] = [
     ("used", "<u8", ()),
@@ -71,12 +69,6 @@ def names_of(ids: pl.Series) -> Names:
 
 def hash_names(names: Names) -> Keys:
     return np.fromiter(map(xxhash.xxh3_64_intdigest, names), np.uint64, len(names))
-
-
-def distinct(keys: Keys) -> Keys:
-    """Sorted. `np.unique` takes ten times as long."""
-    keys = np.sort(keys)
-    return keys[np.r_[True, keys[1:] != keys[:-1]][: len(keys)]]
 
 
 class StoredTable:

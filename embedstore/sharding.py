@@ -11,7 +11,7 @@ import shutil
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
-from itertools import chain, takewhile
+from itertools import chain, compress, takewhile
 from pathlib import Path
 
 import msgspec
@@ -140,9 +140,8 @@ def _copy_range(table: StoredTable, database: Primary, number: int, count: int) 
     info = TableInfo(whole.fields, uses=whole.uses, oldest=whole.oldest)
     if number == 0:  # exits are not kept by key
         info = msgspec.structs.replace(whole, rows=0, size=0, sweep=None)
-    info.aliases = {
-        name: key for name, key in whole.aliases.items() if shard_of(np.uint64(key), count) == number
-    }
+    own = shard_of(np.array(list(whole.aliases.values()), np.uint64), count) == number
+    info.aliases = dict(compress(whole.aliases.items(), own))
     first, end = (table.prefix + first_key(n, count) for n in (number, number + 1))
     records = takewhile(lambda record: record[0] < end, table.database.items(table.prefix, first))
     part = StoredTable(database, table.name, info)

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
+from ..arrays import Ints, Keys
 from .database import Database
-from .records import Keys, StoredTable, TableInfo
+from .records import StoredTable, TableInfo
 
 SHARDS, LAYOUT = "shards", b"shards:layout"
 _SUMMED = ("rows", "size", "evicted", "expired", "erased", "not_admitted")
@@ -36,7 +36,7 @@ class Layout(msgspec.Struct, frozen=True):
         return [store / SHARDS / f"{self.name}-{number}" for number in range(self.count)]
 
 
-def shard_of(keys: Keys | np.uint64, count: int) -> NDArray[np.int64]:
+def shard_of(keys: Keys, count: int) -> Ints:
     """By the upper half of a key, which an alias shares with its id's hash."""
     return (keys >> np.uint64(32)).astype(np.int64) * count >> 32
 
@@ -54,8 +54,9 @@ class ShardedTable(StoredTable):
             uses=max(info.uses for info in infos),
             oldest=min((info.oldest for info in infos if info.oldest is not None), default=None),
             aliases={name: key for info in infos for name, key in info.aliases.items()},
-            **{name: sum(getattr(info, name) for info in infos) for name in _SUMMED},
         )
+        for name in _SUMMED:
+            setattr(info, name, sum(getattr(each, name) for each in infos))
         super().__init__(
             _Ranges([part.database for part in parts], len(parts[0].prefix)), parts[0].name, info
         )

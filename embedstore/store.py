@@ -9,6 +9,7 @@ from typing import Protocol, Self
 import msgspec
 import numpy as np
 
+from ..arrays import Field
 from ..config.store import Limits, StoreSettings, TableName
 from ..config.units import parse_size
 from ..errors import StoreError
@@ -17,7 +18,7 @@ from .database import Change, Primary
 from .erasures import Erasures
 from .journal import Journal
 from .reader import StoreReader
-from .records import Field, StoredTable, TableInfo
+from .records import StoredTable, TableInfo
 from .section import Section
 from .shards import LAYOUT, Layout
 from .table import Table

@@ -6,11 +6,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from ..arrays import Ints, Keys, distinct
 from ..config.store import Limits
 from .admission import AdmissionSketch
 from .cache import RowCache, Slots, stamp
 from .journal import Journal
-from .records import MAX_PAGES, Changed, Keys, Names, Rows, StoredTable, as_bytes, distinct, names_of
+from .records import MAX_PAGES, Changed, Names, Rows, StoredTable, as_bytes, names_of
 from .section import Section
 
 DROP_SHARE = 8
@@ -85,7 +86,7 @@ class Table:
     def mark_changed(self, slots: Slots) -> None:
         self.changed += stamp(self.cache.commit, slots, self._journal.open)
 
-    def attach(self, slots: Slots, numbers: NDArray[np.int64], pages: NDArray[Any]) -> None:
+    def attach(self, slots: Slots, numbers: Ints, pages: NDArray[Any]) -> None:
         """Give admitted rows their pages 0, 1, 2 and so on. Only a row's last `MAX_PAGES` are kept."""
         rows = self.stored.disk_keys(self.cache.keys[slots])
         keys = (

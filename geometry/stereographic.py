@@ -85,14 +85,6 @@ def log_scale(square: Array, k: Array) -> Array:
     return _ratio(k * square, _ARTAN)
 
 
-def tan(x: Array, k: Array) -> Array:
-    return x * exp_scale(x * x, k)
-
-
-def artan(x: Array, k: Array) -> Array:
-    return x * log_scale(x * x, k)
-
-
 def exp0(v: Array, k: Array) -> Array:
     return v * exp_scale(inner(v, v), k)
 
@@ -119,14 +111,6 @@ def exp(x: Array, v: Array, k: Array) -> Array:
 
 def log(x: Array, y: Array, k: Array) -> Array:
     return (1 + k * inner(x, x)) * log0(add(-x, y, k), k)
-
-
-def matvec(matrix: Array, x: Array, k: Array) -> Array:
-    return exp0(log0(x, k) @ matrix, k)
-
-
-def activate(function: Callable, x: Array, k_in: Array, k_out: Array) -> Array:
-    return exp0(function(log0(x, k_in)), k_out)
 
 
 def translation(vv: Array, vy: Array, yy: Array, k: Array) -> tuple[Array, Array]:

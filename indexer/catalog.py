@@ -11,13 +11,12 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from ..embedstore.records import Keys, hash_names, names_of
+from ..arrays import Ints, Keys, Mask, match
+from ..embedstore.records import hash_names, names_of
 from ..errors import InputError, StoreError
 from ..ranking.rows import DESCRIPTION
 from .generation import Draft, Generation
 from .generations import Generations
-from .items.index import match
-from .items.top import Ints, Mask
 
 LABELS = ("brand", "shop", "kind", "bid_words")  # for search; a generation holds those that are in use
 REQUIRED, OPTIONAL = ("item_id",), ("title", "category", "in_stock", *LABELS)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from ..arrays import Keys
 from ..config import Settings
-from ..embedstore.records import Keys
 from ..embedstore.sharding import reshard
 from ..embedstore.store import Store
 from ..trainer.spherical.learner import Learner

@@ -16,7 +16,7 @@ from ..embedstore.records import names_of
 from ..embedstore.store import Store
 from ..errors import InputError
 from . import rejects
-from .operating.promotion import others_of
+from .promotion import others_of
 from .totals import KEY, SCRATCH, SECTION, Totals, load_totals
 
 WAIT_SECONDS = 60

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays import Keys
 from ..config.layers import resolve
 from ..config.serving import IndexSettings
 from ..embedstore.reader import StoreReader
-from ..embedstore.records import Keys
 from ..embedstore.sharding import settle
 from ..errors import GyrecError, StoreError
 from ..indexer.catalog import Catalog, LatestCatalog

@@ -10,8 +10,8 @@ from typing import Self
 
 import polars as pl
 
+from ..arrays import Keys
 from ..config.layers import Layer
-from ..embedstore.records import Keys
 from ..embedstore.store import Store
 from ..errors import StoreError
 from ..stream.batch import Batch, empty_batch
@@ -19,11 +19,11 @@ from ..stream.events.columns import feature_columns
 from ..stream.sources import open_sources, without_dead_letters
 from ..trainer.spherical.kernel import one_core
 from . import rejects
+from .attendant import Attendant
 from .describing import Describer
 from .engines import open_engine
 from .forgetting import apply_erasures
 from .interrupts import uninterrupted
-from .operating.attendant import Attendant
 from .totals import KEY, POSITIONS, SCRATCH, SECTION, load_totals, reading_of, settings_for
 
 BACKLOG_EVENTS = 20_000

@@ -1,5 +1,6 @@
 """What is stored for each user, item and trait."""
 
+from ..arrays import Field
 from ..config.model import MAX_FEATURES
 
 HISTORY = 64
@@ -9,10 +10,8 @@ POSITIVE, SHOWN = 0, 1
 DESCRIPTION = ("title", "category", "brand")
 """The columns of a catalog that an item's traits come from."""
 
-Fields = list[tuple[str, str, tuple[int, ...]]]
 
-
-def user_fields(dim: int) -> Fields:
+def user_fields(dim: int) -> list[Field]:
     return [
         *_learned(dim),
         ("history", "<u8", (HISTORY,)),  # item keys
@@ -26,7 +25,7 @@ def user_fields(dim: int) -> Fields:
     ]
 
 
-def item_fields(dim: int) -> Fields:
+def item_fields(dim: int) -> list[Field]:
     return [
         *_learned(dim),
         ("counts", "<f4", (2, len(HALF_LIVES))),  # positives and impressions, decayed to `counted_at`
@@ -34,9 +33,9 @@ def item_fields(dim: int) -> Fields:
     ]
 
 
-def trait_fields(dim: int) -> Fields:
+def trait_fields(dim: int) -> list[Field]:
     return [*_learned(dim), ("witness", "|u1", ())]  # of a feature's value: whether two users have shown it
 
 
-def _learned(dim: int) -> Fields:
+def _learned(dim: int) -> list[Field]:
     return [("vector", "<f4", (dim,)), ("adagrad", "<f4", ())]

@@ -12,10 +12,10 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from ..arrays import Floats, Ints
 from ..config.units import parse_duration
 from .rows import HALF_LIVES, HISTORY, POSITIVE, SHOWN
 
-Floats = NDArray[np.float32]
 T = TypeVar("T", bound=np.generic)
 TASTES = 4
 """The three directions, and nearness."""
@@ -57,13 +57,13 @@ class Blend(msgspec.Struct):
         return signals(counts) @ np.array(self.weights[TASTES:], np.float32)
 
 
-def decay(age: NDArray[np.int64]) -> Floats:
+def decay(age: Ints) -> Floats:
     """What is left, for each half-life, after these many milliseconds."""
     # The floor keeps clear of denormal numbers, which are slow.
     return np.exp2(np.maximum(-np.maximum(age, 0).astype(np.float32)[:, None] / HALF_LIVES_MS, -60))
 
 
-def decayed(counts: Floats, counted_at: NDArray[np.int64], now: int) -> Floats:
+def decayed(counts: Floats, counted_at: Ints, now: int) -> Floats:
     return counts * decay(now - counted_at)[:, None]
 
 
@@ -82,7 +82,7 @@ def habit_terms(times: NDArray[np.uint8], taken_at: NDArray[np.uint32], now: int
 def with_traits(own: Floats, suggested: Floats, counts: Floats) -> Floats:
     """Directions: that which an item's traits suggest, giving way to its own as it gets positives."""
     share = TRAIT_WORTH / (TRAIT_WORTH + counts[:, POSITIVE, -1:])
-    mixed = share * _unit(suggested) + (1 - share) * own
+    mixed = (share * _unit(suggested) + (1 - share) * own).astype(np.float32, copy=False)
     return np.where(suggested.any(axis=1, keepdims=True), _unit(mixed), own)
 
 
@@ -99,7 +99,7 @@ def _unit(vectors: Floats) -> Floats:
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
 
 
-def newest_first(rings: NDArray[T], lengths: NDArray[np.int64]) -> NDArray[T]:
+def newest_first(rings: NDArray[T], lengths: Ints) -> NDArray[T]:
     """Histories unrolled. Places past a history's length hold 0, the key of no item."""
     return np.take_along_axis(rings, (lengths[:, None] - 1 - np.arange(HISTORY)) % HISTORY, axis=1)
 
@@ -109,7 +109,7 @@ def directions(vectors: Floats, adagrad: Floats) -> Floats:
 
 
 @compiled
-def directions_at(rows: NDArray[np.int64], vectors: Floats, adagrad: Floats) -> Floats:
+def directions_at(rows: Ints, vectors: Floats, adagrad: Floats) -> Floats:
     """Unit vectors; zero for a row that has learned nothing, whose vector is only noise."""
     units = np.empty((len(rows), vectors.shape[1]), np.float32)
     for i, row in enumerate(rows):
@@ -122,12 +122,12 @@ def directions_at(rows: NDArray[np.int64], vectors: Floats, adagrad: Floats) -> 
     return units
 
 
-def recent_taste(units: Floats, histories: NDArray[np.int64]) -> Floats:
+def recent_taste(units: Floats, histories: Ints) -> Floats:
     return mean_of(units, histories, HISTORY_DECAY)
 
 
 @compiled
-def mean_of(units: Floats, histories: NDArray[np.int64], fading: float) -> Floats:
+def mean_of(units: Floats, histories: Ints, fading: float) -> Floats:
     """The mean of each history: rows of `units`, newest first, with -1 for none."""
     tastes = np.zeros((len(histories), units.shape[1]), np.float32)
     for user in range(len(histories)):

@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
+from ..arrays import Floats
 from ..geometry.encoder import network
 from ..geometry.encoder.network import QUERY, RELATIONS
-from ..ranking.score import Floats
 from .search.retrieval import TARGETS
 from .service import Service
 from .stock import Filter, keys_of

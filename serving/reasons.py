@@ -4,7 +4,8 @@ from typing import NotRequired, TypedDict
 
 import numpy as np
 
-from ..indexer.items.top import Mask, Top
+from ..arrays import Mask
+from ..indexer.items.top import Top
 from ..ranking.score import HISTORY_DECAY, TASTES
 from .scoring import Scorer
 

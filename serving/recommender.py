@@ -13,17 +13,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..arrays import Floats, Ints, Keys, match
 from ..embedstore.reader import StoreReader
-from ..embedstore.records import Keys, StoredTable
+from ..embedstore.records import StoredTable
 from ..errors import InputError, StoreError
 from ..indexer.catalog import Catalog
 from ..indexer.generations import Generations
 from ..indexer.items.described import units
-from ..indexer.items.index import ItemIndex, match
-from ..indexer.items.top import Barred, Ints, Top
+from ..indexer.items.index import ItemIndex
+from ..indexer.items.top import Barred, Top
 from ..ranking.context import context_name
 from ..ranking.rows import HISTORY
-from ..ranking.score import Floats, habit_terms, mean_of, newest_first
+from ..ranking.score import habit_terms, mean_of, newest_first
 from .reasons import Reason, explain_scores
 from .scoring import Profiles, Scorer
 from .stock import Filter, keys_of

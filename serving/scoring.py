@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..arrays import Floats, Ints
 from ..indexer.items.index import ItemIndex, Selection
-from ..indexer.items.top import Barred, Ints, Top
-from ..ranking.score import FOCUS, Floats, recent_taste
+from ..indexer.items.top import Barred, Top
+from ..ranking.score import FOCUS, recent_taste
 
 SHORTLIST = 64
 BLOCK_SCORES = 16 * 64
@@ -32,7 +33,8 @@ class Scorer:
         self._units, self._places = index.lookup(profiles.histories)
         self._mean = mean = recent_taste(self._units, self._places)
         self.tastes = self.blend.taste(mean if profiles.own is None else profiles.own, mean, profiles.context)
-        self.personal = self.tastes.any(axis=1) | (held.any(axis=1) & (profiles.habits is not None))
+        repeating = held.any(axis=1) & (profiles.habits is not None)
+        self.personal = (np.count_nonzero(self.tastes, axis=1) > 0) | repeating
 
     def best(self, k: int, open_: Selection, barred: tuple[Ints, Ints]) -> Top:
         """`barred` lists requests and rows. Those of whom nothing is known get what is trending."""
@@ -71,5 +73,5 @@ class Scorer:
         scores += weight / FOCUS * np.log(closeness + (closeness == 0))
         if (habits := self.profiles.habits) is not None:
             had = scores[:, -habits.shape[1] :]
-            had += habits[requests] @ np.float32(self.blend.habits[:-1]) + self.blend.habits[-1] * had
+            had += habits[requests] @ np.array(self.blend.habits[:-1], "f4") + self.blend.habits[-1] * had
         return np.where(rows >= 0, scores + self.index.prior[rows], np.float32(-np.inf))

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from ..embedstore.records import Keys, hash_names
+from ..arrays import Keys, Mask
+from ..embedstore.records import hash_names
 from ..indexer.catalog import Catalog
-from ..indexer.items.top import Mask
 
 
 class Filter(NamedTuple):

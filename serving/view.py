@@ -1,6 +1,6 @@
 """All that one recommendation reads but users. It is replaced whole, so no answer mixes two generations."""
 
-from ..embedstore.records import Keys
+from ..arrays import Keys
 from ..indexer.catalog import Catalog
 from ..indexer.items.index import ItemIndex, Selection
 from .stock import Filter, Stock

@@ -6,8 +6,8 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-Keys = NDArray[np.uint64]
-Ints = NDArray[np.int64]
+from ..arrays import Floats, Ints, Keys, Mask
+
 BURST_HALF_LIFE_MS = 3_600_000
 
 
@@ -20,7 +20,7 @@ class Histories(NamedTuple):
     taken_at: NDArray[np.uint32]
     lengths: Ints
     last: Keys
-    burst: NDArray[np.float32]
+    burst: Floats
     burst_at: Ints
 
 
@@ -31,9 +31,9 @@ FIELDS = ("history", "times", "taken_at", "length", "last", "burst", "burst_at")
 class Pairs(NamedTuple):
     items: Keys
     """(recent item, item). The (item, user) pairs are the positives themselves."""
-    novel: NDArray[np.bool_]
+    novel: Mask
     """For each positive: its item was not in the user's ring."""
-    burst: NDArray[np.float32]
+    burst: Floats
     """For each positive: how many its user had in about the last hour, this one included."""
     full_users: Ints
     full_numbers: Ints
@@ -53,7 +53,7 @@ def make_pairs(
 
 
 @numba.njit(cache=True, nogil=True)
-def _walk(users: Ints, items: Keys, times: Ints, h: Histories, draws: NDArray[np.float32]) -> tuple:
+def _walk(users: Ints, items: Keys, times: Ints, h: Histories, draws: Floats) -> tuple:
     count, size = len(users), h.rings.shape[1]
     pairs, made = np.empty((count * (1 + 2 * draws.shape[1]), 2), np.uint64), 0
     novel, burst = np.empty(count, np.bool_), np.empty(count, np.float32)

@@ -3,10 +3,10 @@
 import time
 
 import msgspec
-import numpy as np
 import polars as pl
 import xxhash
-from numpy.typing import NDArray
+
+from ..arrays import Ints
 
 WINDOW = 101
 FUTURE_MS = LEAP_MS = 86_400_000
@@ -21,7 +21,7 @@ class Watermark(msgspec.Struct):
     witnesses: list[int] = []
     doubted: int = 0
 
-    def advance(self, times: NDArray[np.int64], users: pl.Series) -> int:
+    def advance(self, times: Ints, users: pl.Series) -> int:
         horizon = int(time.time() * 1000) + FUTURE_MS
         sane = times <= horizon
         # Times to come are a broken clock, unless the whole log is set in the future.

@@ -7,15 +7,16 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-SHARED = {"errors", "config", "monitoring", "geometry", "ranking"}
+SHARED = {"arrays", "errors", "config", "monitoring", "geometry", "ranking"}
 LOWER = SHARED | {"stream", "embedstore", "trainer", "indexer", "serving", "synthetic"}
 MAY_IMPORT = {
+    "arrays": set(),
     "errors": set(),
     "config": {"errors"},
     "monitoring": {"errors", "config"},
-    "geometry": {"errors", "config"},
-    "ranking": {"errors", "config", "geometry"},
-    "synthetic": {"errors", "config"},
+    "geometry": {"arrays", "errors", "config"},
+    "ranking": {"arrays", "errors", "config", "geometry"},
+    "synthetic": {"arrays", "errors", "config"},
     "stream": SHARED,
     "embedstore": SHARED,
     "trainer": SHARED | {"stream", "embedstore"},
@@ -41,6 +42,20 @@ def imported_packages(path):
 def test_a_package_imports_only_those_below_it(package):
     for path in (ROOT / package).rglob("*.py"):
         assert set(imported_packages(path)) <= MAY_IMPORT[package] | {package}, path
+
+
+def test_no_two_sibling_folders_import_each_other():
+    edges = set()
+    for path in (path for name in PACKAGES for path in (ROOT / name).rglob("*.py")):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.level:
+                target = path.parents[node.level - 1].joinpath(*(node.module or "").split("."))
+                edges.add((path.parent, target if target.is_dir() else target.parent))
+    assert not {
+        (one, other)
+        for one, other in edges
+        if one != other and one.parent == other.parent and (other, one) in edges
+    }
 
 
 def test_every_package_is_listed_for_installing():

@@ -10,8 +10,7 @@ import faiss
 import numpy as np
 from numpy.typing import NDArray
 
-from ...ranking.score import Floats
-from .top import Ints
+from ...arrays import Floats, Ints
 
 LANES = 16
 """faiss scans ten times faster when the length of a code is a multiple of this."""

@@ -8,17 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...arrays import Floats, Ints, Keys, Mask, match
 from ...config.serving import IndexSettings
-from ...embedstore.records import Keys, StoredTable
-from ...ranking.score import Floats, decayed, head_start
+from ...embedstore.records import StoredTable
+from ...ranking.score import decayed, head_start
 from ..generation import Draft, Generation
 from ..generations import UnfitError
 from .described import DescribedItems, Items
 from .facts import Basis, Facts, Segment, Tuning
-from .index import match
 from .plan import Plan, plan_update, segment_rows
-from .top import Ints, Mask
-from .tuning import Tuner, sample_queries
+from .tuning import Tuner
 
 MAX_CELLS, LEAST_PER_CELL = 1024, 8
 HEAD = 2048
@@ -178,7 +177,7 @@ class ItemBuilder:
 
     def _tune(self, draft: Draft) -> list[Tuning]:
         tuner, target = Tuner(draft, self._facts.segments), self._settings.recall
-        similar, recommend = sample_queries(self._items.stored, self._users, self._facts.basis.blend)
+        similar, recommend = tuner.samples(self._users, self._facts.basis.blend)
         return [tuner.tune(similar, target, with_prior=False), tuner.tune(recommend, target, with_prior=True)]
 
 

@@ -1,18 +1,18 @@
 """The items to index: the store's, and those that only the catalog knows, with what their traits say."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ...embedstore.records import Keys, Rows, StoredTable, names_of
+from ...arrays import Floats, Ints, Keys, Mask
+from ...embedstore.records import Rows, StoredTable, names_of
 from ...embedstore.shards import shard_of
-from ...ranking.score import Floats, directions, with_traits
+from ...ranking.score import directions, with_traits
 from ..catalog import Catalog
 from ..generations import UnfitError
-from .top import Mask
 
 CHUNK = 16_384
 
@@ -24,7 +24,7 @@ class Items(NamedTuple):
     ids: pl.Series
     vectors: Floats
     counts: Floats
-    counted_at: NDArray[np.int64]
+    counted_at: Ints
     described: Mask
     """Some of its traits have been learned."""
 
@@ -44,7 +44,7 @@ class DescribedItems:
             among, listed = np.split(listed, [listed.searchsorted(rows.keys[-1], "right")])
             for keys in _chunks(np.union1d(rows.keys, among) if len(among) else rows.keys):
                 span = slice(rows.keys.searchsorted(keys[0]), rows.keys.searchsorted(keys[-1], "right"))
-                yield self._items(keys, Rows(*(column[span] for column in rows)))
+                yield self._items(keys, Rows(rows.keys[span], rows.names[span], rows.fields[span]))
         yield from self.fetch(listed)
 
     def fetch(self, ordered: Keys) -> Iterator[Items]:
@@ -66,14 +66,14 @@ class DescribedItems:
         if not (self._catalog and self.has_traits):
             return own
         listed, at = self._catalog.describe(keys), keys.searchsorted(rows.keys)
-        vectors, counts, counted_at = (np.zeros((len(keys), *a.shape[1:]), a.dtype) for a in own[2:5])
-        vectors[at], counts[at], counted_at[at] = own[2:5]
+        vectors, counts, counted_at = (_placed(column, at, len(keys)) for column in own[2:5])
         suggested = self._suggested(listed, vectors.shape[1])
-        kept = (described := suggested.any(axis=1)) & ~np.isin(keys, self._withdrawn)
+        described: Mask = np.count_nonzero(suggested, axis=1) > 0
+        kept = described & ~np.isin(keys, self._withdrawn)
         kept[at] = True
         ids, vectors = listed["item_id"].scatter(at, own.ids), with_traits(vectors, suggested, counts)
         return Items(
-            keys[kept], ids.filter(kept), *(a[kept] for a in (vectors, counts, counted_at, described))
+            keys[kept], ids.filter(kept), vectors[kept], counts[kept], counted_at[kept], described[kept]
         )
 
     def _suggested(self, listed: pl.DataFrame, dim: int) -> Floats:
@@ -94,6 +94,13 @@ class DescribedItems:
 
 def units(rows: Rows) -> Floats:
     return directions(*(np.ascontiguousarray(rows.fields[name]) for name in ("vector", "adagrad")))
+
+
+def _placed(column: NDArray[Any], at: Ints, count: int) -> NDArray[Any]:
+    """Among zeros."""
+    placed = np.zeros((count, *column.shape[1:]), column.dtype)
+    placed[at] = column
+    return placed
 
 
 def _chunks(keys: Keys) -> Iterator[Keys]:

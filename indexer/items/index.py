@@ -12,11 +12,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ...embedstore.records import Keys
-from ...ranking.score import Floats
+from ...arrays import Floats, Ints, Keys, Mask, match
 from ..generation import Generation
 from .facts import MEASURED_K, Facts
-from .top import BLOCK_ROWS, Barred, Ints, Mask, Top, count_open, nearest_cells, offer, rescore, score
+from .top import BLOCK_ROWS, Barred, Top, count_open, nearest_cells, offer, rescore, score
 
 if TYPE_CHECKING:
     from .approximate import Codes
@@ -158,12 +157,6 @@ class ItemIndex:
         for number in np.bincount(numbers).nonzero()[0].tolist():
             [places], (start, part) = (numbers == number).nonzero(), self._placed[number]
             yield part, places, rows[places] - start
-
-
-def match(ordered: Keys, keys: Keys) -> tuple[Ints, Mask]:
-    """Where each key is among the sorted ones, and whether it is there."""
-    at = ordered.searchsorted(keys)
-    return at, ordered.take(at, mode="clip") == keys if len(ordered) else np.zeros(len(keys), bool)
 
 
 def _open(generation: Generation, name: str) -> _Part:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...embedstore.records import Keys
+from ...arrays import Keys
 from ..generation import Generation
 from .facts import Facts, Segment
 

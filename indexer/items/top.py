@@ -6,10 +6,8 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from ...ranking.score import Floats
+from ...arrays import Floats, Ints, Mask
 
-Ints = NDArray[np.int64]
-Mask = NDArray[np.bool_]
 BLOCK_ROWS, STRETCH, ROUNDING = 32_768, 128, np.float32(1.001)
 TILE_ROWS, TILE_QUERIES = 1024, 256
 """A tile's scores stay in the processor's cache."""

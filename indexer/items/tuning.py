@@ -8,15 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...embedstore.records import Keys, StoredTable
-from ...ranking.score import Blend, Floats, newest_first, recent_taste
+from ...arrays import Floats, Ints, Keys, Mask, match
+from ...embedstore.records import StoredTable
+from ...ranking.score import Blend, newest_first, recent_taste
 from ..generation import Draft
 from .described import units
 from .facts import MEASURED_K, Segment, Tuning
-from .index import match
-from .top import Barred, Ints, Mask, Top, count_open, nearest_cells, score
+from .top import Barred, Top, count_open, nearest_cells, rescore, score
 
 QUERIES, LEAST_SCANNED = 192, 4096
+TIE = 1e-4
+"""Items with the same traits and few clicks score alike, and any of them is as good an answer."""
 CAUTION = 1 / 2
 """Of the misses allowed, the sample gets only this share, so that other queries reach the target too."""
 
@@ -25,21 +27,6 @@ class Sample(NamedTuple):
     tastes: Floats
     barred: Keys
     """A row for each taste."""
-
-
-def sample_queries(items: StoredTable, users: StoredTable, blend: Blend) -> tuple[Sample, Sample]:
-    """Of `similar` and of `recommend`. Rows lie in hash order, so the first are a fair sample."""
-    some = next(items.scan())
-    some = some.take(np.flatnonzero(some.fields["adagrad"])[:QUERIES])
-    similar = Sample(units(some), some.keys[:, None])
-    if not (people := next(users.scan(), None)):
-        return similar, similar
-    people = people.take(np.arange(len(people.keys))[:QUERIES])
-    histories = newest_first(people.fields["history"], people.fields["length"])
-    had = items.fetch(np.unique(histories))[1]
-    at, found = match(had.keys, histories.ravel())
-    recent = recent_taste(units(had), np.where(found, at, -1).reshape(histories.shape))
-    return similar, Sample(blend.taste(units(people), recent, 0 * recent), histories)
 
 
 class Tuner:
@@ -52,12 +39,29 @@ class Tuner:
         count_open(self._cells, self._live, sizes)
         self._sizes = sizes[:-1]
 
+    def samples(self, users: StoredTable, blend: Blend) -> tuple[Sample, Sample]:
+        """Of `similar` and of `recommend`. Rows lie in hash order, so the first are a fair sample."""
+        keys, vectors = (self._draft.read(f"{self._segments[0].name}.{name}") for name in ("keys", "vectors"))
+        some = np.flatnonzero(vectors.any(axis=1))[:QUERIES]
+        similar = Sample(vectors[some], keys[some, None])
+        if not (people := next(users.scan(), None)):
+            return similar, similar
+        people = people.take(np.arange(len(people.keys))[:QUERIES])
+        histories = newest_first(people.fields["history"], people.fields["length"])
+        rows = self._locate(histories.ravel())
+        had = np.zeros((len(rows), vectors.shape[1]), np.float32)
+        for start, segment in self._placed():
+            own = (start <= rows) & (rows < start + segment.rows)
+            had[own] = self._draft.read(f"{segment.name}.vectors")[rows[own] - start]
+        recent = recent_taste(had, np.where(rows < 0, -1, np.arange(len(rows))).reshape(histories.shape))
+        return similar, Sample(blend.taste(units(people), recent, 0 * recent), histories)
+
     def tune(self, sample: Sample, target: float, *, with_prior: bool) -> Tuning:
         if not len(tastes := sample.tastes):
             return Tuning(1, 1)
         bias = self._draft.read("prior") if with_prior else np.zeros(len(self._live), np.float32)
         head = self._draft.read("head") if with_prior else np.empty(0, np.int64)
-        truth, barred = self._exact(sample, bias)
+        (truth, scores), barred = self._exact(sample, bias)
         # A head item that ties with one of the best is as good an answer.
         free = np.isin(truth, head) | (truth < 0)
         directionless = self._cells[truth] == len(self._centres)
@@ -71,15 +75,13 @@ class Tuner:
         wanted = max(enough, LEAST_SCANNED)
 
         cells = nearest_cells(orders, self._sizes, wanted)
-        found = self._approximate(tastes, cells, MEASURED_K + int(np.diff(barred.starts).max()), with_prior)
-        hits = free | np.array([np.isin(best, some) for best, some in zip(truth, found, strict=True)])
+        found = self._approximate(tastes, cells, bias, barred, with_prior)
+        hits = free | (truth[:, :, None] == found.rows[:, None]).any(axis=2)
+        hits |= scores - TIE <= found.scores[:, -1:]
         return Tuning(min(wanted / int(self._live.sum()), 1), float(hits.mean()))
 
-    def _exact(self, sample: Sample, bias: Floats) -> tuple[Ints, Barred]:
-        queries, rows = np.arange(len(sample.tastes)), np.full(sample.barred.size, -1)
-        for start, segment in self._placed():
-            at, found = match(self._draft.read(f"{segment.name}.keys"), sample.barred.ravel())
-            rows[found] = start + at[found]
+    def _exact(self, sample: Sample, bias: Floats) -> tuple[Top, Barred]:
+        queries, rows = np.arange(len(sample.tastes)), self._locate(sample.barred.ravel())
         owners = np.repeat(queries, sample.barred.shape[1])
         barred, top = (
             Barred.of(owners[rows >= 0], rows[rows >= 0], len(queries)),
@@ -88,19 +90,27 @@ class Tuner:
         for start, segment in self._placed():
             own, name = start + np.arange(segment.rows), f"{segment.name}.vectors"
             score(top, queries, sample.tastes, own, self._draft.read(name), bias, self._live, barred)
-        return top.rows, barred
+        return top, barred
 
-    def _approximate(self, tastes: Floats, cells: Ints, k: int, with_prior: bool) -> Ints:
+    def _approximate(
+        self, tastes: Floats, cells: Ints, bias: Floats, barred: Barred, with_prior: bool
+    ) -> Top:
         from .approximate import Codes, extended
 
-        found = []
+        top, depth = Top.empty(len(tastes), MEASURED_K), MEASURED_K + int(np.diff(barred.starts).max())
         for start, segment in self._placed():
             bits = np.packbits(self._live[start : start + segment.rows], bitorder="little")
-            rows = Codes(self._draft.read(f"{segment.name}.codes")).search(
-                extended(tastes, with_prior), cells, k, bits
-            )
-            found.append(np.where(rows < 0, -1, start + rows))
-        return np.concatenate(found, axis=1)
+            codes = Codes(self._draft.read(f"{segment.name}.codes"))
+            found = codes.search(extended(tastes, with_prior), cells, depth, bits)
+            rescore(top, tastes, found, self._draft.read(f"{segment.name}.vectors"), start, bias, barred)
+        return top
+
+    def _locate(self, keys: Keys) -> Ints:
+        rows = np.full(len(keys), -1)
+        for start, segment in self._placed():
+            at, found = match(self._draft.read(f"{segment.name}.keys"), keys)
+            rows[found] = start + at[found]
+        return rows
 
     def _placed(self) -> Iterator[tuple[int, Segment]]:
         starts = np.cumsum([0] + [segment.rows for segment in self._segments])

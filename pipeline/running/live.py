@@ -8,8 +8,8 @@ from typing import Self
 from ...config.layers import Layer, resolve
 from ...serving.http.access import Access, url_of
 from ..interrupts import uninterrupted
-from ..operating.duty import Duty
 from .crew import Crew
+from .duty import Duty
 from .pauses import short_pauses
 from .server import Server
 

@@ -41,7 +41,7 @@ def answers(recommender):
 
 @given(key=st.integers(0, 2**64 - 1), count=st.integers(1, 256))
 def test_a_key_lies_in_the_range_of_its_shard(key, count):
-    shard = int(shard_of(np.uint64(key), count))
+    shard = shard_of(np.array([key], np.uint64), count).item()
     assert first_key(shard, count) <= key.to_bytes(8) + b"\xff" < first_key(shard + 1, count)
 
 

@@ -9,21 +9,13 @@ from hypothesis import strategies as some
 from benchmarks.amcad_geoopt import gm
 from gyrec.geometry import stereographic as st
 
-MATRIX = torch.randn(5, 5, dtype=torch.float64, generator=torch.Generator().manual_seed(1)) / 3
 OPERATIONS = {
-    "tan": (lambda x, y, k: st.tan(x, k), lambda x, y, k: gm.tan_k(x, k)),
-    "artan": (lambda x, y, k: st.artan(x, k), lambda x, y, k: gm.artan_k(x, k)),
     "exp0": (lambda x, y, k: st.exp0(x, k), lambda x, y, k: gm.expmap0(x, k=k)),
     "log0": (lambda x, y, k: st.log0(x, k), lambda x, y, k: gm.logmap0(x, k=k)),
     "exp": (st.exp, lambda x, y, k: gm.expmap(x, y, k=k)),
     "log": (st.log, lambda x, y, k: gm.logmap(x, y, k=k)),
     "add": (st.add, lambda x, y, k: gm.mobius_add(x, y, k=k)),
     "distance": (st.distance, lambda x, y, k: gm.dist(x, y, k=k, keepdim=True)),
-    "matvec": (lambda x, y, k: st.matvec(MATRIX, x, k), lambda x, y, k: gm.mobius_matvec(MATRIX.T, x, k=k)),
-    "activate": (
-        lambda x, y, k: st.activate(torch.tanh, x, k, k / 2),
-        lambda x, y, k: gm.expmap0(gm.logmap0(x, k=k).tanh(), k=k / 2),
-    ),
 }
 
 

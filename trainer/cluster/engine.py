@@ -14,8 +14,8 @@ import polars as pl
 import ray
 from ray.exceptions import RayError, RayTaskError
 
+from ...arrays import Keys
 from ...config import Settings
-from ...embedstore.records import Keys
 from ...embedstore.store import Store
 from ...errors import GyrecError, StoreError
 from ...stream.batch import BATCH_EVENTS

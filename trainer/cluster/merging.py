@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...arrays import Floats
 from ...embedstore.cache import Slots
-from ...ranking.score import Floats, compiled, decayed
+from ...ranking.score import compiled, decayed
 from ..spherical.traits import witnessed
 
 Records = NDArray[np.void]

@@ -7,8 +7,9 @@ import polars as pl
 import ray
 from numpy.typing import NDArray
 
+from ...arrays import Field, Ints, Keys, distinct
 from ...embedstore.cache import RowCache, Slots
-from ...embedstore.records import Field, Keys, Rows, distinct, hash_names, names_of
+from ...embedstore.records import Rows, hash_names, names_of
 from ...embedstore.shards import shard_of
 from ...embedstore.table import Admitted
 from ...embedstore.worker import Worker
@@ -22,6 +23,9 @@ HELD, FRESH = 1, 2
 
 
 class Replica:
+    _absent: Keys
+    """Asked for in this round, and not there."""
+
     def __init__(self, name: str, fields: list[Field], shards: list[Any], kernel: Worker) -> None:
         self._name, self._shards, self._kernel = name, shards, kernel
         self.cache = RowCache(np.dtype(fields), ROOM)
@@ -81,7 +85,7 @@ class Replica:
     def mark_changed(self, slots: Slots) -> None:
         self.cache.commit[slots[slots >= 0]] = 1
 
-    def attach(self, slots: Slots, numbers: NDArray[np.int64], pages: NDArray[Any]) -> None:
+    def attach(self, slots: Slots, numbers: Ints, pages: NDArray[Any]) -> None:
         if len(slots):
             self._pages.append((self.cache.keys[slots], numbers, pages))
 
@@ -111,9 +115,9 @@ class Replica:
     def _begin_round(self) -> None:
         self._reserved: list[tuple[NDArray[np.object_], Any]] = []
         self._keys: dict[bytes, int] = {}
-        self._absent: Keys = np.empty(0, np.uint64)
+        self._absent = np.empty(0, np.uint64)
         self._pulled: list[tuple[Slots, Records]] = []
-        self._pages: list[tuple[Keys, NDArray[np.int64], NDArray[Any]]] = []
+        self._pages: list[tuple[Keys, Ints, NDArray[Any]]] = []
 
     def _receive(self) -> None:
         for names, asked in self._reserved:

@@ -10,12 +10,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from ...arrays import Field, Ints, Keys
 from ...config import Settings
 from ...config.store import UNLIMITED, Limits, TableName
 from ...config.units import parse_size
 from ...embedstore.cache import Slots
 from ...embedstore.folder import MARKER, StoreBusyError
-from ...embedstore.records import Field, Keys, Rows
+from ...embedstore.records import Rows
 from ...embedstore.sharding import ShardStore
 from ...embedstore.table import Table
 from ...errors import StoreError
@@ -32,7 +33,7 @@ class Push(NamedTuple):
     before: Records | None
     """None for rows that only this worker changes."""
     after: Records
-    pages: list[tuple[Keys, NDArray[np.int64], NDArray[Any]]]
+    pages: list[tuple[Keys, Ints, NDArray[Any]]]
 
 
 class Shard:

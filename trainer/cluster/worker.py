@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 import ray
 
+from ...arrays import Field
 from ...config import Settings
 from ...config.store import Limits, TableName
-from ...embedstore.records import Field
 from ...embedstore.table import Table
 from ...embedstore.worker import Worker as KernelThread
 from ...stream.watermark import Watermark
@@ -65,9 +65,7 @@ class Worker:
         users, items = self._replicas["users"], self._replicas["items"]
         items.reserve(events["item_id"], round_.now)
         users.reserve(events["user_id"].filter(events["label"]), round_.now)
-        if (
-            len(events) > 2 * round_.done // STEP_GROWTH
-        ):  # one large pull is cheaper than three for each step
+        if len(events) > 2 * round_.done // STEP_GROWTH:  # one large pull is cheaper than three for each step
             histories = users.held("history")
             items.find(np.r_[histories[histories > 0], state.pool.keys])
         self._learner.learn(events)

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from ...arrays import Mask
 from .metrics import by_request, reciprocal_ranks
 from .split import Future, Log, before, established, places, with_requests
 
@@ -96,9 +97,7 @@ class Exam:
             ranks = reciprocal_ranks(targets, scores[:, : len(negatives)], counted)
             yield group.select("segment", "request", metric=pl.lit(metric), value=pl.Series(ranks))
 
-    def _negatives(
-        self, number: int, requests: NDArray, rng: np.random.Generator
-    ) -> tuple[pl.Series, NDArray[np.bool_]]:
+    def _negatives(self, number: int, requests: NDArray, rng: np.random.Generator) -> tuple[pl.Series, Mask]:
         """Random items, and which of them count for each request of the group with this number."""
         drawn = self._pool.gather(
             rng.choice(len(self._pool), min(len(self._pool), NEGATIVES + SPARES), False)

@@ -7,6 +7,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from ...arrays import Ints, Mask
+
 RESAMPLES, TAILS = 500, (0.025, 0.975)
 
 
@@ -40,7 +42,7 @@ def by_request(truth: pl.DataFrame, ranked: pl.DataFrame, k: int) -> pl.DataFram
     )
 
 
-def reciprocal_ranks(targets: NDArray, others: NDArray, counted: NDArray[np.bool_]) -> NDArray[np.float64]:
+def reciprocal_ranks(targets: NDArray, others: NDArray, counted: Mask) -> NDArray[np.float64]:
     """Of each target's score in its row of `others`. Ties count half; a score of -inf earns nothing."""
     ahead = ((others > targets[:, None]) & counted).sum(axis=1)
     tied = ((others == targets[:, None]) & counted).sum(axis=1)
@@ -79,7 +81,7 @@ def coverage(users: pl.Series, items: pl.Series, total: int) -> Estimate | None:
     return Estimate(covered / total, low, high, count)
 
 
-def _codes(values: pl.Series) -> NDArray[np.int64]:
+def _codes(values: pl.Series) -> Ints:
     return values.rank("dense").to_numpy().astype(np.int64) - 1
 
 

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from ...arrays import Floats
 from ...config.compute import ComputeSettings
 from ...config.model import ModelSettings
-from ...ranking.score import Floats
 from . import kernel
 from .tournament import Dealer, Job
 

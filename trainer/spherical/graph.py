@@ -7,13 +7,12 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from ...arrays import Floats, Ints
 from ...config.compute import ComputeSettings
 from ...config.model import ModelSettings
-from ...ranking.score import Floats
 from . import kernel
 from .fitting import Fitter
 
-Ints = NDArray[np.int64]
 CHUNK = 2**17
 THIN, MAX_STEPS = 8, 9
 """A walk from a node with `THIN` neighbours goes on half of the time; from a hub, hardly ever."""

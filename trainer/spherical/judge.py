@@ -11,20 +11,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from ...arrays import Floats, Ints, Mask
 from ...ranking.rows import HALF_LIVES
-from ...ranking.score import (
-    FOCUS,
-    HABITS,
-    SIGNALS,
-    TASTES,
-    Blend,
-    Floats,
-    directions_at,
-    mean_of,
-    recent_taste,
-)
+from ...ranking.score import FOCUS, HABITS, SIGNALS, TASTES, Blend, directions_at, mean_of, recent_taste
 
-Ints = NDArray[np.int64]
 Doubles = NDArray[np.float64]
 Learned = tuple[Floats, Floats]
 """A table's vectors and Adagrad sums."""
@@ -155,7 +145,7 @@ def _newton(
     return (weights + step / max(1.0, math.hypot(*step))).tolist(), curvature.ravel().tolist()
 
 
-def _tally(scores: Floats, unseen: NDArray[np.bool_], answers: Ints) -> tuple[float, float]:
+def _tally(scores: Floats, unseen: Mask, answers: Ints) -> tuple[float, float]:
     """The sums of reciprocal ranks and of hits. Ties count as half."""
     bar = np.broadcast_to(scores, unseen.shape)[np.arange(len(answers)), answers, None]
     ahead = ((scores > bar).view(np.uint8) + (scores >= bar).view(np.uint8)) * unseen

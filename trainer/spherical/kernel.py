@@ -13,14 +13,12 @@ import numpy as np
 import scipy.linalg.cython_blas  # noqa: F401  (the BLAS that numba calls; loaded, so that it can be limited)
 from llvmlite import ir
 from numba.extending import intrinsic
-from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
+from ...arrays import Floats, Ints, Keys
 from ...config.model import ModelSettings
-from ...embedstore.records import Keys
-from ...ranking.score import Floats, compiled
+from ...ranking.score import compiled
 
-Indices = NDArray[np.int64]
 f32 = np.float32
 EPSILON, CACHE_LINE = f32(1e-12), 64
 CAUTION = f32(30)
@@ -42,7 +40,7 @@ class Side(NamedTuple):
 
     vectors: Floats
     sums: Floats
-    rows: Indices
+    rows: Ints
 
 
 def objective(s: ModelSettings) -> Objective:

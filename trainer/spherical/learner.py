@@ -5,11 +5,12 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from ...arrays import Keys
 from ...config.compute import ComputeSettings
 from ...config.model import ModelSettings
 from ...config.store import Limits
 from ...embedstore.cache import Slots
-from ...embedstore.records import Keys, hash_names, names_of
+from ...embedstore.records import hash_names, names_of
 from ...embedstore.store import Tables
 from ...embedstore.table import Admitted, Table
 from ...ranking.rows import DESCRIPTION, POSITIVE, item_fields, trait_fields, user_fields

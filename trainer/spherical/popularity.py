@@ -2,15 +2,15 @@
 
 import numba
 import numpy as np
-from numpy.typing import NDArray
 
+from ...arrays import Floats, Ints
 from ...embedstore.cache import Slots
 from ...embedstore.table import Table
 from ...ranking.rows import POSITIVE, SHOWN
-from ...ranking.score import Floats, decay
+from ...ranking.score import decay
 
 
-def count(items: Table, slots: Slots, ages: NDArray[np.int64], votes: Floats, now: int) -> None:
+def count(items: Table, slots: Slots, ages: Ints, votes: Floats, now: int) -> None:
     """Add impressions that happened `ages` ago, each with its vote as a positive."""
     fading = decay(now - items["counted_at"][slots])
     _add(items["counts"], items["counted_at"], slots, fading, decay(ages), votes, now)
@@ -19,7 +19,7 @@ def count(items: Table, slots: Slots, ages: NDArray[np.int64], votes: Floats, no
 @numba.njit(cache=True, nogil=True, fastmath=True)
 def _add(
     counts: Floats,
-    counted_at: NDArray[np.int64],
+    counted_at: Ints,
     slots: Slots,
     fading: Floats,
     left: Floats,

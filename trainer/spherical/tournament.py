@@ -12,7 +12,8 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from .kernel import Indices, Side
+from ...arrays import Ints
+from .kernel import Side
 
 Job = tuple[Side, Side]
 """Anchors and partners."""
@@ -36,7 +37,7 @@ class Dealer:
         buckets = [_assign(marks, rows, loads) for marks, rows in marked]
         for marks, rows in marked:
             marks[rows] = 0
-        split = [_split(job, *buckets[2 * n : 2 * n + 2], lanes=lanes) for n, job in enumerate(jobs)]
+        split = [_split(job, buckets[2 * n], buckets[2 * n + 1], lanes) for n, job in enumerate(jobs)]
         return list(zip(*split, strict=True))
 
     def _marks_for(self, side: Side) -> Marks:
@@ -52,7 +53,7 @@ def _split(job: Job, homes: Marks, aways: Marks, lanes: int) -> list[Job]:
 
 
 @cache
-def _fixtures(lanes: int) -> Indices:
+def _fixtures(lanes: int) -> Ints:
     """The match of each two buckets, by the circle method."""
     rounds = 2 * lanes - 1
     matches = np.zeros((2 * lanes, 2 * lanes), np.int64)
@@ -64,13 +65,13 @@ def _fixtures(lanes: int) -> Indices:
 
 
 @numba.njit(cache=True, nogil=True)
-def _count(marks: Marks, rows: Indices) -> None:
+def _count(marks: Marks, rows: Ints) -> None:
     for row in rows:
         marks[row] += 1
 
 
 @numba.njit(cache=True, nogil=True)
-def _assign(marks: Marks, rows: Indices, loads: Indices) -> Marks:
+def _assign(marks: Marks, rows: Ints, loads: Ints) -> Marks:
     """The bucket of each row. A row joins the lightest when it first appears, so the lanes end together."""
     buckets = np.empty(len(rows), np.int32)
     for i, row in enumerate(rows):
@@ -83,9 +84,7 @@ def _assign(marks: Marks, rows: Indices, loads: Indices) -> Marks:
 
 
 @numba.njit(cache=True, nogil=True)
-def _sort(
-    left: Indices, right: Indices, homes: Marks, aways: Marks, fixtures: Indices
-) -> tuple[Indices, Indices, Indices]:
+def _sort(left: Ints, right: Ints, homes: Marks, aways: Marks, fixtures: Ints) -> tuple[Ints, Ints, Ints]:
     """By match, with where each starts. Pairs within one bucket are spread over all of its matches."""
     buckets, turn = len(fixtures), 0
     matches, starts = np.empty(len(left), np.int32), np.zeros(buckets * (buckets - 1) // 2 + 2, np.int64)

@@ -6,12 +6,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from ...arrays import Floats, Keys
 from ...config.model import MAX_FEATURES
 from ...embedstore.cache import Slots
-from ...embedstore.records import Keys
 from ...embedstore.table import Admitted, Table
 from ...ranking.context import context_name
-from ...ranking.score import Floats
 from ...ranking.traits import traits_of
 from ...stream.events.columns import FEATURE
 

@@ -3,8 +3,8 @@
 import msgspec
 import numpy as np
 
+from ...arrays import Keys
 from ...embedstore.cache import Slots
-from ...embedstore.records import Keys
 from ...embedstore.table import Table
 from ...ranking.score import decayed, habit_terms, newest_first, signals
 from .judge import Trials

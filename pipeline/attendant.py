@@ -6,9 +6,9 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ...config import Settings
-from ...embedstore.store import Store
-from ...stream.batch import Batch, Source, empty_batch
+from ..config import Settings
+from ..embedstore.store import Store
+from ..stream.batch import Batch, Source, empty_batch
 
 if TYPE_CHECKING:
     from .catalog_topic import CatalogTopic

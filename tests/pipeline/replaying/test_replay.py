@@ -8,7 +8,7 @@ from kafka import TopicPartition
 
 from gyrec import api
 from gyrec.errors import InputError
-from gyrec.pipeline.operating import promotion
+from gyrec.pipeline import promotion
 from gyrec.stream import history
 from gyrec.synthetic.marketplace import marketplace
 from gyrec.trainer.amcad import training

@@ -5,7 +5,7 @@ import pytest
 
 from gyrec import api
 from gyrec.errors import InputError
-from gyrec.pipeline.operating import duty
+from gyrec.pipeline.running import duty
 from gyrec.pipeline.running.live import Live
 from gyrec.stream.kafka.clients.contract import KafkaFailure
 from tests.running import eventually, refusal, serving

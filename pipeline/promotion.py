@@ -14,13 +14,13 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TextIO, get_args
 
-from ...embedstore import folder
-from ...embedstore.database import MB, Primary
-from ...embedstore.reader import StoreReader
-from ...embedstore.records import INFO_PREFIX
-from ...errors import StoreError
-from ...indexer import generations
-from ...indexer.generations import Generations, Kind
+from ..embedstore import folder
+from ..embedstore.database import MB, Primary
+from ..embedstore.reader import StoreReader
+from ..embedstore.records import INFO_PREFIX
+from ..errors import StoreError
+from ..indexer import generations
+from ..indexer.generations import Generations, Kind
 
 REQUEST = "promotion.lock"
 WAIT_SECONDS = 300

@@ -18,11 +18,12 @@ from ...stream.batch import BATCH_EVENTS
 from ...stream.events.columns import feature_columns
 from ...stream.history import History, Window
 from ...stream.sources import is_topic, without_dead_letters
+from .. import promotion
 from ..progress import Progress
 from ..publishing import Publisher
 from ..totals import POSITIONS, reading_of
 from ..writer import SCRATCH, Writer
-from . import promotion, succession
+from . import succession
 
 PLAN = "replay.json"
 

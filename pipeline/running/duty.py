@@ -11,12 +11,12 @@ from ...config.layers import Layer, resolve
 from ...embedstore import folder
 from ...errors import InputError, StoreError
 from ...stream.kafka.clients.contract import KafkaFailure
+from .. import promotion
 from ..interrupts import uninterrupted
-from ..running.crew import Crew
-from ..running.intake import Rejections
-from ..running.server import Server
 from ..training import read_catalog
-from . import promotion
+from .crew import Crew
+from .intake import Rejections
+from .server import Server
 from .shift import NOT_LEARNING, Shift
 
 LOOK_SECONDS, LONGEST_PAUSE_SECONDS = 0.1, 10.0

@@ -8,17 +8,17 @@ from pathlib import Path
 
 import polars as pl
 
+from ...arrays import Keys
 from ...config.layers import Layer
-from ...embedstore.records import Keys
 from ...errors import StoreError
 from ...indexer.catalog import apply_once
+from .. import promotion
 from ..publishing import Publisher
-from ..running.crew import Crew
-from ..running.intake import Intake, Rejections
-from ..running.server import DRAIN_SECONDS, Server
 from ..search.schedule import keep_search_fresh
 from ..writer import Writer
-from . import promotion
+from .crew import Crew
+from .intake import Intake, Rejections
+from .server import DRAIN_SECONDS, Server
 
 NOT_LEARNING = "this process is not the store's trainer just now; none of these events was taken"
 

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import polars as pl
 
-from ...config import Settings
-from ...config.stream import TopicSettings
-from ...errors import InputError
-from ...indexer import catalog
-from ...stream.events.columns import Columns
-from ...stream.events.messages import JsonDecoder
-from ...stream.events.normalise import as_text
-from ...stream.kafka.reader import STALL_TIMEOUTS, Reader
-from ...stream.kafka.registry import Registry
-from ...stream.kafka.topic import Topic
+from ..config import Settings
+from ..config.stream import TopicSettings
+from ..errors import InputError
+from ..indexer import catalog
+from ..stream.events.columns import Columns
+from ..stream.events.messages import JsonDecoder
+from ..stream.events.normalise import as_text
+from ..stream.kafka.reader import STALL_TIMEOUTS, Reader
+from ..stream.kafka.registry import Registry
+from ..stream.kafka.topic import Topic
 
 PUBLISH_SECONDS = 1.0
 _log = logging.getLogger(__name__)

@@ -2,12 +2,12 @@
 
 import polars as pl
 
-from ...config.stream import KafkaSettings
-from ...embedstore.erasures import Erasures
-from ...stream.kafka.clients.contract import Outgoing
-from ...stream.kafka.clients.options import MAX_MESSAGE_BYTES
-from ...stream.kafka.topic import Topic
-from ..rejects import without_erased
+from ..config.stream import KafkaSettings
+from ..embedstore.erasures import Erasures
+from ..stream.kafka.clients.contract import Outgoing
+from ..stream.kafka.clients.options import MAX_MESSAGE_BYTES
+from ..stream.kafka.topic import Topic
+from .rejects import without_erased
 
 
 class DeadLetters:

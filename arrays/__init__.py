@@ -1,0 +1,24 @@
+"""The kinds of array that packages hand to each other."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float32]
+Mask = NDArray[np.bool_]
+Keys = NDArray[np.uint64]
+"""Hashes of ids."""
+Field = tuple[str, str, tuple[int, ...]]
+"""Of a row: a name, a numpy type such as `<f4`, and a shape."""
+
+
+def distinct(keys: Keys) -> Keys:
+    """Sorted. `np.unique` takes ten times as long."""
+    keys = np.sort(keys)
+    return keys[np.r_[True, keys[1:] != keys[:-1]][: len(keys)]]
+
+
+def match(ordered: Keys, keys: Keys) -> tuple[Ints, Mask]:
+    """Where each key is among the sorted ones, and whether it is there."""
+    at = ordered.searchsorted(keys)
+    return at, ordered.take(at, mode="clip") == keys if len(ordered) else np.zeros(len(keys), bool)

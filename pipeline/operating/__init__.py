@@ -1,1 +1,0 @@
-"""Running against Kafka day by day: side topics, standby trainers, replay and promotion."""

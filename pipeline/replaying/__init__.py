@@ -1,0 +1,1 @@
+"""Rebuilding a store from history, to take the place of the live one."""
