@@ -80,6 +80,14 @@ def lock(store: Path) -> TextIO:
     return file
 
 
+def is_held(store: Path) -> bool:
+    try:
+        lock(store).close()
+    except StoreBusyError:
+        return True
+    return False
+
+
 def sign(held: TextIO) -> None:
     held.truncate(0)
     held.write(f"pid {os.getpid()} on {socket.gethostname()} since {time.strftime('%Y-%m-%d %H:%M:%S %Z')}")

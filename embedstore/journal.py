@@ -6,7 +6,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from operator import itemgetter
 from pathlib import Path
 
+import msgspec
+
 from .database import COMMITS, Change, Primary
+from .folder import explained, write_atomically
 from .records import Changed
 from .worker import Worker
 
@@ -17,13 +20,13 @@ INGESTED_ROWS = 10_000
 class Journal:
     def __init__(self, database: Primary) -> None:
         self.database, self.worker = database, Worker()
-        self.recount()
+        self._recount()
         self.pending: dict[bytes, bytes | None] = {}
         """Changes to anything but rows."""
         self._thread = ThreadPoolExecutor(1, "gyrec-commit")
         self._writing: Future[None] | None = None
 
-    def recount(self) -> None:
+    def _recount(self) -> None:
         self.durable = self.database.commits()
         self.open = self.durable + 1
         """The number of the commit that will carry changes made now."""
@@ -37,18 +40,31 @@ class Journal:
         def write() -> None:
             copied.result()  # the worker adds its part when it has done the steps before this commit
             chunks = (chunk for table in sorted(tables, key=_prefix) for chunk in table.chunks())
-            if staged:
-                self.database.stage(_merged(chunks, pending), staged)
-            elif sum(len(table.keys) for table in tables) < INGESTED_ROWS:
-                self.database.write(_merged(chunks, pending))
+            changes, small = (
+                _merged(chunks, pending),
+                sum(len(table.keys) for table in tables) < INGESTED_ROWS,
+            )
+            if not staged:
+                (self.database.write if small else self.database.ingest)(changes)
+            elif small:
+                with explained(self.database.store):
+                    write_atomically(staged.with_suffix(".log"), msgspec.msgpack.encode(list(changes)))
             else:
-                self.database.ingest(_merged(chunks, pending))
-            self.durable = number - 1 if staged else number  # until it is taken in, and recounted
+                self.database.stage(changes, staged.with_suffix(".sst"))
+            self.durable = number - 1 if staged else number  # until it is taken in
             if then:
                 then()
 
         self._writing = self._thread.submit(write)
         self.open, self.pending = number + 1, {}
+
+    def take_in(self, staged: Path) -> None:
+        """Finish a commit that was staged, by this process or an earlier one."""
+        if staged.suffix == ".sst":
+            self.database.take_in(staged)
+        else:
+            self.database.write(msgspec.msgpack.decode(staged.read_bytes(), type=list[Change]))
+        self._recount()
 
     def await_write(self) -> None:
         """A failed write raises here, and at every later call: no commit may follow a lost one."""

@@ -10,26 +10,29 @@ import secrets
 import shutil
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from itertools import chain, compress, takewhile
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
+from ..arrays import Mask
 from ..config.compute import MAX_SHARDS
 from ..config.store import StoreSettings
 from ..errors import InputError, StoreError
 from . import folder
 from .database import MB, Change, Primary
+from .erasures import Erasures
 from .reader import StoreReader
-from .records import StoredTable, TableInfo
+from .records import Names, StoredTable, TableInfo
 from .shards import LAYOUT, SHARDS, Layout, first_key, shard_of
 from .store import Store
 
 UNSHARDED = ("features",)
 """The search model's table, which one process writes whole."""
-SETTLING_SECONDS = 120
+SETTLING_SECONDS, HANDOVER_SECONDS = 120, 60
+"""For shards to agree, and for a process that was given up to let go of one."""
 COPY_MEMORY = 256 * MB
 
 
@@ -37,6 +40,9 @@ class ShardStore(Store):
     def __init__(self, path: Path, settings: StoreSettings, checkpoint: int) -> None:
         """As of the `checkpoint` that the whole store is at."""
         folder.check_format(path)
+        deadline = time.monotonic() + HANDOVER_SECONDS
+        while folder.is_held(path) and time.monotonic() < deadline:
+            time.sleep(0.1)
         super().__init__(path, settings)
         try:
             self.take_in(checkpoint)
@@ -47,21 +53,21 @@ class ShardStore(Store):
     def stage(self, checkpoint: int) -> None:
         """Nothing may touch the rows until this checkpoint is taken in."""
         self.set_layout(Layout(checkpoint=checkpoint))
-        self.commit(self._staged(checkpoint))
+        self.commit(self.path / f"staged-{checkpoint}")
         self.wait()
 
     def take_in(self, checkpoint: int) -> None:
         """Doing it twice does no harm."""
-        if self.layout.checkpoint != checkpoint and self._staged(checkpoint).exists():
-            self.database.take_in(self._staged(checkpoint))
-            self._journal.recount()
+        if self.layout.checkpoint != checkpoint:
+            for file in self.path.glob(f"staged-{checkpoint}.*"):
+                self._journal.take_in(file)
         if (own := self.layout.checkpoint) != checkpoint:
             raise StoreError(f"{self.path} is damaged; restore a backup (checkpoint {own}, not {checkpoint})")
-        for file in self.path.glob("*.staged"):
+        for file in self.path.glob("*staged-*"):
             file.unlink()
 
-    def _staged(self, checkpoint: int) -> Path:
-        return self.path / f"{checkpoint}.staged"
+    def _are_erased(self, table: str, names: Names) -> Mask:
+        return Erasures(self.path.parent.parent).covers_names(table, names)
 
 
 def opened_shards(store: Store) -> Iterator[ShardStore]:
@@ -74,6 +80,7 @@ def opened_shards(store: Store) -> Iterator[ShardStore]:
 
 def erase(store: Store, name: str, hashes: list[int]) -> None:
     """`Store.erase`, also in the shards."""
+    tidy(store)
     for each in chain([store], opened_shards(store)):
         each.erase(name, hashes)
 
@@ -99,7 +106,9 @@ def reshard(store: Store, count: int) -> None:
         return
     _recover(store)
     layout = Layout(count, secrets.token_hex(4)) if count > 1 else Layout()
-    with StoreReader(store.path) as reader, folder.explained(store.path):
+    with ExitStack() as opened, folder.explained(store.path):
+        opened.callback(tidy, store)
+        reader = opened.enter_context(StoreReader(store.path))
         tables = [table for table in reader.tables() if table.name not in UNSHARDED]
         moved: list[Iterable[Change]]
         if count > 1:
@@ -108,7 +117,6 @@ def reshard(store: Store, count: int) -> None:
         else:
             moved = [*(t.database.items(t.prefix) for t in tables), [t.pack_info() for t in tables]]
         store.rewrite(heapq.merge(*moved, [(LAYOUT, msgspec.json.encode(layout))]))
-    tidy(store)
 
 
 def tidy(store: Store) -> None:
@@ -125,7 +133,6 @@ def _recover(store: Store) -> None:
 def _split(tables: Sequence[StoredTable], paths: list[Path]) -> None:
     for number, path in enumerate(paths):
         path.mkdir(parents=True)
-        (path / folder.ERASURES).symlink_to(Path("..", "..", folder.ERASURES))
         with closing(Primary(path, COPY_MEMORY, create=True)) as database:
             for table in tables:
                 _copy_range(table, database, number, len(paths))

@@ -9,7 +9,7 @@ from typing import Protocol, Self
 import msgspec
 import numpy as np
 
-from ..arrays import Field
+from ..arrays import Field, Mask
 from ..config.store import Limits, StoreSettings, TableName
 from ..config.units import parse_size
 from ..errors import StoreError
@@ -18,7 +18,7 @@ from .database import Change, Primary
 from .erasures import Erasures
 from .journal import Journal
 from .reader import StoreReader
-from .records import StoredTable, TableInfo
+from .records import Names, StoredTable, TableInfo
 from .section import Section
 from .shards import LAYOUT, Layout
 from .table import Table
@@ -143,9 +143,11 @@ class Store:
         self.wait()
         table = self.tables.get(name)
         if not (stored := table.stored if table else StoredTable.load(self.database, name)):
+            # Its rows may linger in files, if moving them to shards was cut short.
+            self.database.compact(f"{name}/".encode(), f"{name}0".encode())
             return
         _, rows = stored.fetch(np.unique(np.array([*hashes, *stored.info.aliases.values()], np.uint64)))
-        rows = rows.take(self.erasures.covers_names(name, rows.names))
+        rows = rows.take(self._are_erased(name, rows.names))
         stored.info.erased += len(rows.keys)
         self.database.write([*stored.remove(rows), stored.pack_info()])
         if table:
@@ -175,6 +177,9 @@ class Store:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _are_erased(self, table: str, names: Names) -> Mask:
+        return self.erasures.covers_names(table, names)
 
 
 def _check_contents(path: Path) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ...config.layers import Layer
+from ...config.layers import Layer, merge
 from ...errors import InputError
 from ...indexer.catalog import update_catalog
 from ...indexer.generations import UnfitError
@@ -70,7 +70,7 @@ def open_product(
     store: Path, layer: Layer, events: pl.DataFrame, catalog: pl.DataFrame | None
 ) -> Iterator[Product]:
     offline = {name: section for name, section in layer.items() if name != "kafka"}  # no side topics
-    with Writer(store, [], offline, follow=False) as writer:
+    with Writer(store, [], merge(offline, {"compute": {"engine": "local"}}), follow=False) as writer:
         if catalog is not None:
             # Today's stock says nothing of what could be had at the time of a cut.
             update_catalog(store, catalog.with_columns(in_stock=True))

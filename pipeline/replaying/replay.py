@@ -77,6 +77,8 @@ def replay(
     own = {"dead_letters": "", "catalog": ""}
     layer = merge(layer, {"kafka": own})
     plan = _resumed(_settled(plan, asked), successor, restart)
+    if live and asked.compute.engine == "ray":
+        succession.shard_alike(store, successor)
     with Writer(successor, [], layer, follow=False) as writer:
         writer.totals.reading = reading_of(asked)
         writer.commit()

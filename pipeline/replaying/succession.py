@@ -5,8 +5,11 @@ from pathlib import Path
 import msgspec
 
 from ...config.layers import Layer
+from ...config.store import StoreSettings
 from ...embedstore import folder
 from ...embedstore.reader import StoreReader
+from ...embedstore.sharding import reshard
+from ...embedstore.store import Store
 from ...errors import InputError
 from ...stream.files.ledger import PREFIX
 from ...stream.files.progress import Progress
@@ -20,7 +23,12 @@ def inherited(store: Path) -> Layer:
         return {}
     with StoreReader(store) as reader:
         totals = load_totals(reader.section(SECTION))
-    return totals.reading | totals.remembered
+    return totals.reading | totals.remembered | ({"compute": {"engine": "ray"}} if reader.shards else {})
+
+
+def shard_alike(store: Path, successor: Path) -> None:
+    with StoreReader(store) as reader, Store(successor, StoreSettings()) as new:
+        reshard(new, len(reader.shards) or new.layout.count or 1)
 
 
 def check_sources(store: Path, successor: Path, dead_letters: str) -> None:

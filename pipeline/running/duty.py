@@ -69,7 +69,7 @@ class Duty:
                     shift, self._shift = self._shift, None
                     with uninterrupted():
                         shift.close()
-            elif not stop.wait(self._pause) and _is_free(self._store):
+            elif not stop.wait(self._pause) and self._is_free():
                 self._take_over()
 
     def post(self, messages: list[bytes]) -> Future[Rejections]:
@@ -103,12 +103,5 @@ class Duty:
             _log.warning("serving without learning, and trying again: %s", error)
         self._pause, self._obstacle = min(2 * self._pause, LONGEST_PAUSE_SECONDS), str(error)
 
-
-def _is_free(store: Path) -> bool:
-    if promotion.is_requested(store):
-        return False
-    try:
-        folder.lock(store).close()
-    except folder.StoreBusyError:
-        return False
-    return True
+    def _is_free(self) -> bool:
+        return not (promotion.is_requested(self._store) or folder.is_held(self._store))

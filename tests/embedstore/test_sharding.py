@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from gyrec import api
 from gyrec.config.store import StoreSettings
-from gyrec.embedstore import records, sharding
+from gyrec.embedstore import journal, records, sharding
+from gyrec.embedstore.database import Primary
 from gyrec.embedstore.reader import StoreReader
 from gyrec.embedstore.shards import first_key, shard_of
 from gyrec.embedstore.store import Store
@@ -85,6 +86,7 @@ def test_a_sharded_store_is_published_backed_up_and_wiped_without_ray(store, tmp
     api.restore(tmp_path / "backup", tmp_path / "restored")
     assert contents(tmp_path / "restored") == before
 
+    store = shutil.copytree(store, tmp_path / "copy")
     assert any(SECRET.encode() in content for content in files(store).values())
     assert api.forget(store, users=[SECRET]) and status(store)["tables"]["users"]["erased"] == 1
     assert not any(SECRET.encode() in content for content in files(store).values())
@@ -92,8 +94,12 @@ def test_a_sharded_store_is_published_backed_up_and_wiped_without_ray(store, tmp
     assert not any(SECRET.encode() in content for content in files(store).values())
 
 
+@pytest.mark.parametrize("ingested_rows", [1, 10_000])
 @pytest.mark.parametrize("decided", [False, True])
-def test_a_checkpoint_cut_short_is_in_all_shards_or_in_none(store, decided, tmp_path):
+def test_a_checkpoint_cut_short_is_in_all_shards_or_in_none(
+    store, decided, ingested_rows, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(journal, "INGESTED_ROWS", ingested_rows)
     api.reshard(store, 2)
     users, new = api.status(store).users, pl.Series([f"new{n}" for n in range(20)])
     with Store(store, StoreSettings()) as root:
@@ -121,8 +127,17 @@ def test_a_copy_cut_short_changes_nothing(store, monkeypatch):
     with monkeypatch.context() as patched, pytest.raises(ZeroDivisionError):
         patched.setattr(Store, "rewrite", lambda *_: 1 / 0)
         api.reshard(store, 2)
-    api.reshard(store, 1)
     assert contents(store) == before and not list(store.glob("shards/*"))
+
+
+@pytest.mark.parametrize("step", ["rewrite", "compact"])
+def test_forgetting_reaches_what_a_killed_resharding_left(store, step, monkeypatch):
+    with monkeypatch.context() as patched, pytest.raises(ZeroDivisionError):
+        patched.setattr(Store if step == "rewrite" else Primary, step, lambda *_: 1 / 0)
+        patched.setattr(sharding, "tidy", lambda _: None)
+        api.reshard(store, 2)
+    assert api.forget(store, users=[SECRET])
+    assert not any(SECRET.encode() in content for content in files(store).values())
 
 
 def test_the_local_engine_takes_a_sharded_store_back_and_learns_the_same(store, trained, tmp_path):

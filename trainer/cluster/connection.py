@@ -4,14 +4,17 @@ import logging
 import os
 import secrets
 import signal
+import socket
 import threading
 from importlib.util import find_spec
 from typing import Any
 from unittest.mock import patch
+from urllib.parse import urlsplit
 
 from ...config.compute import MAX_SHARDS, ComputeSettings
 from ...errors import InputError
 
+REACH_SECONDS = 10
 PRIVATE = {
     # Whoever reaches a cluster can run code on it, so it listens on loopback and wants a token.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -29,7 +32,7 @@ def connect(compute: ComputeSettings) -> int:
     if not find_spec("ray"):
         raise InputError("this needs Ray: install gyrec[ray], or give --engine local")
     address = compute.address or os.environ.get("RAY_ADDRESS", "")
-    if "://" in address:
+    if "://" in address or not (":" in address or address in ("", "auto")):
         raise InputError(f"give Ray's head as HOST:PORT, not {address}, and run gyrec on one of its nodes")
     with patch.dict(os.environ, {} if address else {**PRIVATE, "RAY_AUTH_TOKEN": secrets.token_hex()}):
         import ray
@@ -48,8 +51,11 @@ def _join(address: str, compute: ComputeSettings) -> None:
     on_sigterm = signal.getsignal(signal.SIGTERM)
     own: dict[str, Any] = {} if address else {"num_cpus": compute.cores, "include_dashboard": False}
     try:
+        if ":" in address:  # Ray would keep trying for a quarter of an hour
+            head = urlsplit(f"//{address}")
+            socket.create_connection((head.hostname, head.port or 0), REACH_SECONDS).close()
         ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **own)
-    except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+    except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
         wanted = f"join the Ray cluster at {address}" if address else "start Ray"
         raise InputError(f"cannot {wanted}: {str(error).strip().splitlines()[0]}") from error
     finally:

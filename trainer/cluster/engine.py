@@ -37,6 +37,8 @@ class RayEngine:
         self.moved = 0
         """Bytes of rows between the present workers and the shards, as of the last checkpoint."""
         self._crew, self._pairs = Crew(), self.state.pairs
+        self._saved_at = self.state.watermark.now
+        """Event time at the checkpoint. By a later one, rows that have been used since would look idle."""
         self._waiting: list[pl.DataFrame] = []
         self._unsaved: list[Round] = []
         self._running: deque[list[Any]] = deque()
@@ -69,7 +71,10 @@ class RayEngine:
         self._store.set_layout(layout)
         self._store.section(SECTION).save(KEY, self.state)
 
+        now = self.state.watermark.now
+
         def finish() -> Keys:
+            self._saved_at = now
             self._layout, self._unsaved, self.needs_commit = layout, [], False
             self._surely(self._take_in)
             return changed
@@ -153,7 +158,7 @@ class RayEngine:
         return changed
 
     def _take_in(self) -> None:
-        checkpoint, now = self._layout.checkpoint, self.state.watermark.now
+        checkpoint, now = self._layout.checkpoint, self._saved_at
         counts = ray.get([shard.take_in.remote(checkpoint, now) for shard in self._crew.shards])
         self._sizes, self._lookups = (
             {key: sum(each[key] for each in kind) for key in kind[0]} for kind in zip(*counts, strict=True)

@@ -1,7 +1,6 @@
 """The one writer of a range of keys, as a Ray actor."""
 
 import math
-import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,16 +14,13 @@ from ...config import Settings
 from ...config.store import UNLIMITED, Limits, TableName
 from ...config.units import parse_size
 from ...embedstore.cache import Slots
-from ...embedstore.folder import MARKER, StoreBusyError
+from ...embedstore.folder import MARKER
 from ...embedstore.records import Rows
 from ...embedstore.sharding import ShardStore
 from ...embedstore.table import Table
 from ...errors import StoreError
 from ..spherical.kernel import first_vectors
 from .merging import Records, merge
-
-HANDOVER_SECONDS = 60
-"""How long an actor that was given up may still hold the shard."""
 
 
 class Push(NamedTuple):
@@ -41,18 +37,7 @@ class Shard:
         if not (path / MARKER).exists():
             raise StoreError(f"a Ray node does not see {path}; every node needs the store at that path")
         self._model, self._count, self._limits = settings.model, count, settings.store.limits
-        own, deadline = (
-            msgspec.structs.replace(settings.store, limits={}),
-            time.monotonic() + HANDOVER_SECONDS,
-        )
-        while True:
-            try:
-                self._store = ShardStore(path, own, checkpoint)
-                return
-            except StoreBusyError:
-                if time.monotonic() > deadline:
-                    raise
-                time.sleep(0.1)
+        self._store = ShardStore(path, msgspec.structs.replace(settings.store, limits={}), checkpoint)
 
     def table(self, name: TableName, fields: list[Field], share: float, usual: Limits | None) -> None:
         limits = self._limits.get(name, usual or Limits())
@@ -107,7 +92,6 @@ class Shard:
         return {name: len(table) for name, table in store.tables.items()}, store.lookups()
 
     def erase(self, name: str, hashes: list[int]) -> None:
-        self._store.erasures.refresh()
         self._store.erase(name, hashes)
 
     def close(self) -> None:

@@ -14,6 +14,7 @@ from gyrec.pipeline.writer import Writer
 from gyrec.ranking.rows import SHOWN
 from gyrec.stream.batch import Batch, empty_batch
 from gyrec.synthetic.shop import generate_shop
+from tests.broker import free_ports
 from tests.logs import churning, files, saved
 from tests.nodes import two_nodes
 from tests.running import eventually, gyrec, refusal, serving, status
@@ -49,6 +50,7 @@ def test_every_event_is_learned_once_through_lost_workers_shards_and_a_node(node
     events = events.with_columns(pl.col("timestamp").dt.epoch("ms"), pl.col("label") == 1)
     parts = [Batch(part, empty_batch().rejects, {}, 0) for part in events.iter_slices(3000)]
     layer = {"model": {"dim": 16}, "index": {"exact_items": 1000}}
+    layer["store"] = {"limits": {"users": {"idle": "5d"}}}  # longer than any pause, shorter than a checkpoint
     with Writer(tmp_path / "local", [], layer, follow=False) as writer:
         for part in parts:
             writer.absorb(part)
@@ -76,8 +78,8 @@ def test_every_event_is_learned_once_through_lost_workers_shards_and_a_node(node
             writer.commit()
 
         mishaps = {
-            1: writer.commit,
-            2: lambda: ray.kill(engine._crew.workers[0]),
+            0: writer.commit,
+            3: lambda: ray.kill(engine._crew.workers[0]),
             5: lose_a_shard_after_the_decision,
             7: nodes.kill_one,
         }
@@ -99,14 +101,13 @@ def test_every_event_is_learned_once_through_lost_workers_shards_and_a_node(node
     assert aisle_share(store) > 0.95 * aisle_share(tmp_path / "local") > 0.6
 
 
-def test_a_plain_store_moves_to_the_cluster_and_is_served_evicted_and_wiped_there(
-    nodes, make_topic, tmp_path
-):
+def test_a_sharded_store_keeps_to_ray_and_is_served_evicted_wiped_and_replayed(nodes, make_topic, tmp_path):
     store, topic, events = tmp_path / "store", make_topic(2), churning(9000)
     api.train(saved(events[:3000], tmp_path / "log.csv"), store, dim=8)
+    api.reshard(store, 3)
     topic.produce(events[3000:].to_dicts())
     (config := tmp_path / "gyrec.toml").write_text("[store.limits.users]\nmax_rows = 800\n")
-    with serving("run", topic.url, "--store", store, "--engine", "ray", "--config", config) as (
+    with serving("run", topic.url, "--store", store, "--config", config) as (
         process,
         client,
     ):
@@ -120,10 +121,12 @@ def test_a_plain_store_moves_to_the_cluster_and_is_served_evicted_and_wiped_ther
         api.backup(store, tmp_path / "backup")
         gyrec("forget", "--store", store, "--user", SECRET)
         assert not any(SECRET.encode() in content for content in files(store).values())
+        gyrec("replay", topic.url, "--store", store, "--no-promote")
+        assert status(tmp_path / "store.replay")["shards"] == 3
         process.terminate()
         assert process.wait() == 0
     after = status(store)
-    assert (after["shards"], after["events_learned"]) == (2, 9001) and 600 < after["users"] <= 800
+    assert (after["shards"], after["events_learned"]) == (3, 9001) and 600 < after["users"] <= 801
     api.restore(tmp_path / "backup", tmp_path / "restored")
     assert api.status(tmp_path / "restored").events_learned == 9001
 
@@ -134,10 +137,16 @@ def test_a_cluster_without_a_gpu_is_refused(nodes, tmp_path):
     assert "no node of the Ray cluster has a GPU" in line and not (tmp_path / "store").exists()
 
 
+def test_an_address_where_nothing_listens_is_refused(tmp_path):
+    environment = os.environ | {"RAY_ADDRESS": f"127.0.0.1:{free_ports(1)[0]}"}
+    log = saved(churning(10), tmp_path / "log.csv")
+    line = refusal("train", log, "--store", tmp_path / "store", "--engine", "ray", env=environment)
+    assert "cannot join the Ray cluster at 127.0.0.1" in line
+
+
 def test_without_an_address_it_starts_a_cluster_of_its_own(tmp_path):
     store, log = tmp_path / "store", saved(churning(2000), tmp_path / "log.csv")
     api.train(saved(churning(10), tmp_path / "first.csv"), store)
-    api.reshard(store, 2)  # a sharded store keeps to Ray
     environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
-    gyrec("train", log, "--store", store, "--threads", 1, env=environment)
+    gyrec("train", log, "--store", store, "--engine", "ray", "--threads", 1, env=environment)
     assert (api.status(store).shards, api.status(store).events_learned) == (2, 2010)
