@@ -14,8 +14,10 @@ from . import kernel
 from .fitting import Fitter
 
 CHUNK = 2**17
-THIN, MAX_STEPS = 8, 9
+THIN, MAX_STEPS = 14, 9
 """A walk from a node with `THIN` neighbours goes on half of the time; from a hub, hardly ever."""
+EVENNESS = 0.25
+"""0 leaves the vectors as they were learned, and 1 would whiten them."""
 DEFAULTS = {"sharpness": 1.0, "retention": 1.0}
 """A graph does not drift, so nothing needs to fade."""
 
@@ -54,6 +56,17 @@ def fit_graph(
             fitter.fit([(kernel.Side(vectors, sums, first), kernel.Side(vectors, sums, last))])
             yield min(done, pairs)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    if settings.preset != "paper":
+        _even_out(vectors)
+
+
+def _even_out(units: Floats) -> None:
+    """A few broad communities take most of the variance. Give the finer ones a larger say."""
+    variances, axes = np.linalg.eigh((units.T @ units).astype(float))
+    scaling = (axes * (variances + 1e-4 * variances[-1]) ** (-EVENNESS / 2) @ axes.T).astype(np.float32)
+    for start in range(0, len(units), CHUNK):
+        some = units[start : start + CHUNK] @ scaling
+        units[start : start + CHUNK] = some / np.linalg.norm(some, axis=1, keepdims=True)
 
 
 @numba.njit(cache=True, nogil=True)
