@@ -22,6 +22,7 @@ LABELS = ("brand", "shop", "kind", "bid_words")  # for search; a generation hold
 REQUIRED, OPTIONAL = ("item_id",), ("title", "category", "in_stock", *LABELS)
 KINDS = ("item", "ad")
 STOCK = {"true": True, "yes": True, "y": True, "false": False, "no": False, "n": False}
+SAMPLE = 128
 _NO_LABELS = pl.DataFrame(schema=dict.fromkeys(LABELS, pl.String))
 
 
@@ -61,6 +62,11 @@ class Catalog:
         lengths = np.array([len(category) for category in self.categories])
         texts = (self.generation[name] for name in ("titles", "brand") if name in self.generation)
         return int(lengths[self.codes].sum()) + sum(map(len, texts))
+
+    @cached_property
+    def wording_sample(self) -> list[int]:
+        """The least hashes. Two catalogs share as many of them as they do of their descriptions."""
+        return np.sort(self.wording)[:SAMPLE].tolist()
 
     def reworded_since(self, earlier: "Catalog") -> Keys:
         """The keys of items that are new, gone, or described otherwise."""
@@ -111,6 +117,8 @@ class LatestCatalog:
 def parse(texts: pl.DataFrame) -> pl.DataFrame:
     """From the columns `REQUIRED` and `OPTIONAL`, all text, to what `update_catalog` takes."""
     kind = pl.col("kind").str.strip_chars().str.to_lowercase()
+    # Such a row, a subtotal perhaps, would be recommended by its title.
+    texts = texts.filter(pl.col("item_id").str.strip_chars() != "")
     # Many catalogs have a `kind` of their own, such as `film`.
     return texts.select(*REQUIRED, *OPTIONAL).with_columns(
         kind=pl.when(kind.is_in(KINDS)).then(kind), in_stock=_in_stock(texts)

@@ -3,18 +3,29 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 import polars as pl
 
+from ..arrays import Keys, distinct, match
+from ..embedstore.reader import StoreReader
 from ..embedstore.records import hash_names, names_of
+from ..embedstore.section import StoredSection
+from ..embedstore.store import Store
 from ..indexer.catalog import LatestCatalog
 from ..ranking.rows import DESCRIPTION
-from .totals import Totals
+from .totals import SECTION, Totals
 
 if TYPE_CHECKING:
     from ..trainer.cluster.engine import RayEngine
     from .engines import LocalEngine
 
 GROWTH, CHUNK = 1.25, 4096
+TRIED = "tried"
+
+
+def tried_items(section: StoredSection) -> Keys:
+    """The sorted keys of listed items that have had a row. Once evicted, they must not pass for new ones."""
+    return np.frombuffer(section.get(TRIED) or b"", "<u8")
 
 
 class Describer:
@@ -27,14 +38,28 @@ class Describer:
             return events
         return events.hstack(catalog.describe(hash_names(names_of(events["item_id"]))).select(DESCRIPTION))
 
+    def note_tried(self, store: Store) -> None:
+        """Before items are evicted, which commits this first."""
+        if not (catalog := self._catalogs.get()):
+            return
+        store.commit()
+        store.wait()
+        section = store.section(SECTION)
+        with StoreReader(store.path) as reader:
+            items = reader.table("items")
+            held = [rows.keys[match(catalog.keys, rows.keys)[1]] for rows in (items.scan() if items else ())]
+        section.put(TRIED, distinct(np.concatenate([tried_items(section), *held])).tobytes())
+
     def is_behind(self, totals: Totals) -> bool:
-        """Whether the catalog says much more than when the learner last went through it.
+        """Whether the catalog says much more, or much else, than when the learner last went through it.
 
         Events alone would teach nothing of items that were learned before they were described.
         """
-        return bool(
-            (catalog := self._catalogs.get()) and catalog.wording_bytes > GROWTH * totals.studied_bytes
-        )
+        if not ((catalog := self._catalogs.get()) and catalog.wording_bytes):
+            return False
+        same = len(set(catalog.wording_sample).intersection(totals.studied_sample))
+        grown = catalog.wording_bytes > GROWTH * totals.studied_bytes
+        return grown or len(catalog.wording_sample) > GROWTH * same
 
     def catch_up(self, learner: "LocalEngine | RayEngine", totals: Totals) -> None:
         """A part at a time, so that events keep flowing."""
@@ -45,3 +70,4 @@ class Describer:
             totals.studied_rows += len(keys)
         if not 0 < totals.studied_rows < len(catalog.keys):
             totals.studied_bytes, totals.studied_rows = catalog.wording_bytes, 0
+            totals.studied_sample = catalog.wording_sample

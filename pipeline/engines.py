@@ -9,6 +9,7 @@ import msgspec
 
 from ..arrays import Keys
 from ..config import Settings
+from ..embedstore.eviction import is_due
 from ..embedstore.sharding import reshard
 from ..embedstore.store import Store
 from ..trainer.spherical.learner import Learner
@@ -45,7 +46,7 @@ class LocalEngine(Learner):
 
     def __init__(self, store: Store, settings: Settings) -> None:
         super().__init__(store, load_state(store.section(SECTION)), settings.model, settings.compute)
-        self.store, self.erase, self._own = store, store.erase, list(store.tables.values())
+        self.store, self.erase = store, store.erase
 
     def save(self) -> Callable[[], Keys]:
         """Put the state into the open commit. Once that is durable, call the result for the changed items."""
@@ -56,8 +57,12 @@ class LocalEngine(Learner):
         changed = self.items.cache.keys[self.items.changed_slots()]
         return lambda: changed
 
+    def overfull(self) -> set[str]:
+        """The tables that `evict` would cut back."""
+        return {table.stored.name for table in self.tables if is_due(table, self.now)}
+
     def evict(self) -> None:
-        for table in self._own:
+        for table in self.tables:
             self.store.evict(table, self.now)
 
     def shard_lookups(self) -> dict[tuple[str, str], int]:

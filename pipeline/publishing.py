@@ -25,6 +25,7 @@ from ..indexer.items.described import DescribedItems
 from ..indexer.items.facts import Basis, Facts
 from ..trainer.spherical.state import SECTION, load_state
 from . import totals
+from .describing import tried_items
 
 MAX_TRACKED = 2_000_000
 """Changed keys that are worth remembering; past this, a full build follows."""
@@ -154,7 +155,8 @@ def _builder(
 ) -> ItemBuilder:
     items, users = reader.table("items"), reader.table("users")
     assert items and users
-    described = DescribedItems(items, reader.table("traits"), catalog, reader.erasures.hashes("items"))
+    withdrawn, tried = reader.erasures.hashes("items"), tried_items(reader.section(totals.SECTION))
+    described = DescribedItems(items, reader.table("traits"), catalog, withdrawn, tried)
     return ItemBuilder(described, users, basis, settings)
 
 
@@ -186,6 +188,6 @@ def _basis(reader: StoreReader, catalog: Catalog | None) -> Basis | None:
     model = resolve(totals.load_totals(reader.section(totals.SECTION)).remembered).model
     wording = int(catalog.wording.sum()) if catalog and catalog.wording_bytes else 0
     said = model.repeats, model.features, wording
-    return Basis(
-        dim, state.judge.served, state.watermark.now, state.events, removed, lift, *said, state.pairs
-    )
+    traits = reader.table("traits")
+    learned = state.pairs, traits.info.rows + traits.info.evicted + traits.info.expired if traits else 0
+    return Basis(dim, state.judge.served, state.watermark.now, state.events, removed, lift, *said, *learned)

@@ -28,6 +28,7 @@ class Totals(msgspec.Struct):
     studied_bytes: int = 0
     studied_rows: int = 0
     """The size of the catalog that the learner last went through, and how far it is in a larger one."""
+    studied_sample: list[int] = []
     remembered: Layer = {}
     reading: Layer = {}
     """How the last trainer read its sources. Only a replay starts from it."""

@@ -76,6 +76,8 @@ class Writer:
             self.absorb(batch)
             yield
         with self._exclusive():
+            if self._unsaved:
+                self.store.commit()  # shards tell only at a checkpoint whether they are past their limits
             self._tidy()
             self._unsaved |= self.totals.remembered != self._remembered
         while self._describer.is_behind(self.totals):
@@ -145,6 +147,8 @@ class Writer:
 
     def _tidy(self) -> None:
         apply_erasures(self.store, self.totals, self.learner.erase)
+        if "items" in self.learner.overfull():
+            self._describer.note_tried(self.store)
         self.learner.evict()
 
     def _without_erased(self, events: pl.DataFrame) -> pl.DataFrame:

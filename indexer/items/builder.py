@@ -32,7 +32,7 @@ class Written(NamedTuple):
     segments: list[Segment]
     total: NDArray[np.float64]
     learned: int
-    """The sum and the number of the directions in them."""
+    """The sum and the number of their own directions. Items that merely share traits have not collapsed."""
 
 
 class ItemBuilder:
@@ -57,6 +57,9 @@ class ItemBuilder:
             facts.fresh, facts.fresh_pairs = before.fresh, before.fresh_pairs
             if self._is_recent(before):
                 facts.rescored, facts.tunings = before.scoring, before.tunings
+            if facts.basis.traits != before.basis.traits:
+                waiting = self._items.missing_from(earlier[f"{s.name}.keys"] for s in before.segments)
+                plan = plan._replace(keys=np.union1d(plan.keys, waiting))
             self._keep(draft, earlier, plan)
             new = self._judged([self._write(draft, self._items.fetch(plan.keys))])
         else:
@@ -114,7 +117,7 @@ class ItemBuilder:
             draft.append(f"{name}.counted_at", rows.counted_at)
             draft.append(f"{name}.described", rows.described)
             segments[-1].rows += len(rows.keys)
-            total, learned = total + vectors.sum(axis=0), learned + int(vectors.any(axis=1).sum())
+            total, learned = total + rows.own.sum(axis=0), learned + int(rows.own.any(axis=1).sum())
         return Written(segments, total, learned)
 
     def _judged(self, parts: list[Written]) -> list[Segment]:

@@ -1,13 +1,13 @@
 """The items to index: the store's, and those that only the catalog knows, with what their traits say."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ...arrays import Floats, Ints, Keys, Mask
+from ...arrays import Floats, Ints, Keys, Mask, match
 from ...embedstore.records import Rows, StoredTable, names_of
 from ...embedstore.shards import shard_of
 from ...ranking.score import directions, with_traits
@@ -27,13 +27,21 @@ class Items(NamedTuple):
     counted_at: Ints
     described: Mask
     """Some of its traits have been learned."""
+    own: Floats
+    """The directions of those that the store has, without their traits."""
 
 
 class DescribedItems:
     def __init__(
-        self, stored: StoredTable, traits: StoredTable | None, catalog: Catalog | None, withdrawn: Keys
+        self,
+        stored: StoredTable,
+        traits: StoredTable | None,
+        catalog: Catalog | None,
+        withdrawn: Keys,
+        tried: Keys,
     ) -> None:
-        self.stored, self._withdrawn = stored, withdrawn
+        """Those of the sorted keys `tried` are indexed only while the store has them."""
+        self.stored, self._withdrawn, self._tried = stored, withdrawn, tried
         self._traits, self._catalog = traits, catalog
         self.has_traits = bool(traits and traits.info.rows and catalog and catalog.wording_bytes)
 
@@ -47,6 +55,13 @@ class DescribedItems:
                 yield self._items(keys, Rows(rows.keys[span], rows.names[span], rows.fields[span]))
         yield from self.fetch(listed)
 
+    def missing_from(self, indexed: Iterable[Keys]) -> Keys:
+        """The listed items that are in none of these sorted arrays. A new trait may describe them."""
+        keys = self._catalog.keys if self._catalog and self.has_traits else np.empty(0, np.uint64)
+        for some in (*indexed, self._tried):
+            keys = keys[~match(some, keys)[1]]
+        return keys
+
     def fetch(self, ordered: Keys) -> Iterator[Items]:
         return (self._items(keys, self.stored.fetch(keys)[1]) for keys in _chunks(ordered))
 
@@ -58,10 +73,11 @@ class DescribedItems:
         own = Items(
             rows.keys,
             rows.ids,
-            units(rows),
+            learned := units(rows),
             fields["counts"],
             fields["counted_at"],
             np.zeros(len(fields), bool),
+            learned,
         )
         if not (self._catalog and self.has_traits):
             return own
@@ -69,11 +85,17 @@ class DescribedItems:
         vectors, counts, counted_at = (_placed(column, at, len(keys)) for column in own[2:5])
         suggested = self._suggested(listed, vectors.shape[1])
         described: Mask = np.count_nonzero(suggested, axis=1) > 0
-        kept = described & ~np.isin(keys, self._withdrawn)
+        kept = described & ~np.isin(keys, self._withdrawn) & ~match(self._tried, keys)[1]
         kept[at] = True
         ids, vectors = listed["item_id"].scatter(at, own.ids), with_traits(vectors, suggested, counts)
         return Items(
-            keys[kept], ids.filter(kept), vectors[kept], counts[kept], counted_at[kept], described[kept]
+            keys[kept],
+            ids.filter(kept),
+            vectors[kept],
+            counts[kept],
+            counted_at[kept],
+            described[kept],
+            learned,
         )
 
     def _suggested(self, listed: pl.DataFrame, dim: int) -> Floats:

@@ -28,6 +28,8 @@ class Basis(msgspec.Struct):
     wording: int = 0
     """A hash of the catalog's descriptions."""
     pairs: int = 0
+    traits: int = 0
+    """How many have ever been admitted."""
 
 
 class Tuning(msgspec.Struct):

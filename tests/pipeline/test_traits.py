@@ -1,5 +1,7 @@
 """Side features: what the catalog says of items, and the features of events."""
 
+from dataclasses import replace
+
 import httpx
 import numpy as np
 import polars as pl
@@ -12,7 +14,9 @@ from gyrec.errors import InputError
 from gyrec.indexer.catalog import update_catalog
 from gyrec.indexer.items.facts import Facts
 from gyrec.pipeline.publishing import Publisher
+from gyrec.pipeline.writer import Writer
 from gyrec.serving.recommender import Recommender
+from gyrec.stream.batch import empty_batch
 from gyrec.synthetic.shop import generate_shop
 from tests.logs import contents, log, saved
 from tests.running import eventually
@@ -62,6 +66,13 @@ def test_a_catalog_may_come_after_the_events_and_a_replay_keeps_it(shop, tmp_pat
     check_unsold(store)
 
 
+def test_a_catalog_that_is_reworded_and_no_longer_is_learned_again(shop, tmp_path):
+    drafts = pl.read_csv(shop[1]).select("item_id", title=pl.lit("product title to be confirmed"))
+    api.train(shop[0], store := tmp_path / "store", catalog=saved(drafts, tmp_path / "drafts.csv"), **SMALL)
+    api.train(shop[0], store, catalog=shop[1])
+    check_unsold(store)
+
+
 def test_an_item_listed_while_running_is_served_until_it_is_forgotten(shop, tmp_path):
     api.train(shop[0], store := tmp_path / "store", catalog=shop[1], **SMALL)
     new = pl.DataFrame({"item_id": ["new", "blank"], "title": ["Hammock, TENT", "zzz"]})
@@ -94,12 +105,53 @@ def test_a_large_index_takes_in_only_the_reworded_items(shop, tmp_path):
     recommender.close()
 
 
+@pytest.fixture
+def large(shop, tmp_path):
+    """A store whose index is built upon, and its publisher."""
+    api.train(shop[0], store := tmp_path / "store", catalog=shop[1], **SMALL)
+    number = pl.int_range(2000, eager=True)
+    titles = pl.Series(["teapot", "rake", "tent", "kite"]).gather(number % 4)
+    update_catalog(store, pl.DataFrame({"item_id": "x" + number.cast(pl.String), "title": titles}))
+    api.train(shop[0], store)
+    publisher = Publisher(store, IndexSettings(exact_items=1000))
+    assert publisher.publish(always=True).facts(Facts).items == 2240
+    return store, publisher
+
+
+def test_a_large_index_takes_in_an_item_whose_trait_is_learned_later(large, shop):
+    store, publisher = large
+    update_catalog(store, pl.DataFrame({"item_id": ["a", "b"], "title": "gizmo"}))
+    assert publisher.publish().facts(Facts).items == 2240
+    click = pl.read_parquet(shop[0]).tail(1).with_columns(item_id=pl.lit("a"), label=True)
+    with Writer(store, [], {}, follow=False) as writer:
+        writer.on_durable = lambda changed, seconds: publisher.note(changed)
+        writer.absorb(replace(empty_batch(), events=click))
+    facts = publisher.publish().facts(Facts)
+    assert (facts.items, facts.segments[0].rows) == (2242, 2240)
+
+
+def test_new_items_that_are_described_alike_are_no_collapse(large):
+    store, publisher = large
+    update_catalog(store, pl.DataFrame({"item_id": [f"size-{n}" for n in range(120)], "title": "red tent"}))
+    assert publisher.publish().facts(Facts).items == 2360
+
+
 def test_traits_are_evicted_like_other_rows(shop, tmp_path):
     limits = {"store": {"limits": {"traits": {"max_rows": 20}}}}
     traits = api.train(shop[0], tmp_path / "store", catalog=shop[1], settings=limits, **SMALL).tables[
         "traits"
     ]
     assert traits.rows <= 20 < traits.evicted
+
+
+def test_an_evicted_item_does_not_come_back_as_a_new_one(shop, tmp_path):
+    events, old = pl.read_parquet(shop[0]), [f"sku-{n}" for n in range(24)]
+    events = events.filter(~pl.col("item_id").is_in(old) | (pl.int_range(pl.len()) < 1000))
+    limits, store = {"store": {"limits": {"items": {"idle": "14d"}}}}, tmp_path / "store"
+    api.train(saved(events, tmp_path / "log.csv"), store, catalog=shop[1], settings=limits, **SMALL)
+    with api.Recommender(store) as recommender:
+        served = set(recommender.recommend("stranger", 1000)["item_id"])
+    assert served >= set(UNSOLD) and not served & set(old)
 
 
 def test_evaluation_finds_new_items_by_the_catalog(tmp_path):
@@ -188,6 +240,15 @@ def test_topics_bring_the_catalog_and_the_features(shop, make_topic, tmp_path):
     assert api.status(store).tables["traits"].rows == learned
     with StoreReader(store) as reader:
         assert next(reader.table("traits").scan()).ids.str.starts_with("shelf#").sum() == 10
+
+
+def test_a_row_with_a_blank_id_is_no_item(shop, tmp_path):
+    rows = pl.concat(
+        [pl.read_csv(shop[1]), pl.DataFrame({"item_id": ["", " "], "title": "tent"})], how="diagonal"
+    )
+    api.train(shop[0], tmp_path / "store", catalog=saved(rows, tmp_path / "catalog.parquet"), **SMALL)
+    with api.Recommender(tmp_path / "store") as recommender:
+        assert len(recommender.recommend("stranger", 1000)) == 240
 
 
 def test_a_missing_feature_column_is_named(shop, tmp_path):

@@ -37,11 +37,10 @@ class RayEngine:
         self.moved = 0
         """Bytes of rows between the present workers and the shards, as of the last checkpoint."""
         self._crew, self._pairs = Crew(), self.state.pairs
-        self._saved_at = self.state.watermark.now
-        """Event time at the checkpoint. By a later one, rows that have been used since would look idle."""
         self._waiting: list[pl.DataFrame] = []
         self._unsaved: list[Round] = []
         self._running: deque[list[Any]] = deque()
+        self._overfull: set[str] = set()
         self._sizes: dict[str, int] = {}
         self._lookups: dict[tuple[str, str], int] = {}
         try:
@@ -71,10 +70,7 @@ class RayEngine:
         self._store.set_layout(layout)
         self._store.section(SECTION).save(KEY, self.state)
 
-        now = self.state.watermark.now
-
         def finish() -> Keys:
-            self._saved_at = now
             self._layout, self._unsaved, self.needs_commit = layout, [], False
             self._surely(self._take_in)
             return changed
@@ -85,8 +81,18 @@ class RayEngine:
         self._store.erase(name, hashes)  # it begins with a checkpoint
         self._surely(lambda: ray.get([shard.erase.remote(name, hashes) for shard in self._crew.shards]))
 
+    def overfull(self) -> set[str]:
+        """As of the last checkpoint."""
+        self._store.wait()
+        return self._overfull
+
     def evict(self) -> None:
-        """The shards do, at each checkpoint."""
+        """Right after a checkpoint, when no worker holds a row and the shards know of every use."""
+        if due := self.overfull():
+            self._store.commit()
+            self._store.wait()
+            now, self._overfull = self.state.watermark.now, set()
+            self._surely(lambda: ray.get([shard.evict.remote(due, now) for shard in self._crew.shards]))
 
     def shard_lookups(self) -> dict[tuple[str, str], int]:
         return self._lookups
@@ -158,10 +164,12 @@ class RayEngine:
         return changed
 
     def _take_in(self) -> None:
-        checkpoint, now = self._layout.checkpoint, self._saved_at
-        counts = ray.get([shard.take_in.remote(checkpoint, now) for shard in self._crew.shards])
+        checkpoint, now = self._layout.checkpoint, self.state.watermark.now
+        asked = [shard.take_in.remote(checkpoint, now) for shard in self._crew.shards]
+        overfull, *counts = zip(*ray.get(asked), strict=True)
+        self._overfull = set().union(*overfull)
         self._sizes, self._lookups = (
-            {key: sum(each[key] for each in kind) for key in kind[0]} for kind in zip(*counts, strict=True)
+            {key: sum(each[key] for each in kind) for key in kind[0]} for kind in counts
         )
 
     def _surely(self, action: Callable[[], T]) -> T:

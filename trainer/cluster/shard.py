@@ -14,6 +14,7 @@ from ...config import Settings
 from ...config.store import UNLIMITED, Limits, TableName
 from ...config.units import parse_size
 from ...embedstore.cache import Slots
+from ...embedstore.eviction import is_due
 from ...embedstore.folder import MARKER
 from ...embedstore.records import Rows
 from ...embedstore.sharding import ShardStore
@@ -83,13 +84,18 @@ class Shard:
         self._store.stage(checkpoint)
         return changed
 
-    def take_in(self, checkpoint: int, now: int) -> tuple[dict[str, int], dict[tuple[str, str], int]]:
-        """Then it evicts, since just now no worker holds a row. Returns the tables' sizes and lookups."""
-        store = self._store
-        store.take_in(checkpoint)
-        for table in store.tables.values():
-            store.evict(table, now)
-        return {name: len(table) for name, table in store.tables.items()}, store.lookups()
+    def take_in(
+        self, checkpoint: int, now: int
+    ) -> tuple[set[str], dict[str, int], dict[tuple[str, str], int]]:
+        """Returns the tables that are past their limits, their sizes, and their lookups."""
+        self._store.take_in(checkpoint)
+        tables = self._store.tables
+        overfull = {name for name, table in tables.items() if is_due(table, now)}
+        return overfull, {name: len(table) for name, table in tables.items()}, self._store.lookups()
+
+    def evict(self, names: set[str], now: int) -> None:
+        for name in names:
+            self._store.evict(self._store.tables[name], now)
 
     def erase(self, name: str, hashes: list[int]) -> None:
         self._store.erase(name, hashes)
