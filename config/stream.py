@@ -7,6 +7,8 @@ from msgspec import Meta, field
 from ..errors import InputError
 from .section import Section
 
+MAX_ID_BYTES = 256
+
 _SECRET = "A secret: itself, `${env:NAME}` or `${file:PATH}`"
 
 

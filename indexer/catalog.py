@@ -1,7 +1,6 @@
 """What the shop says of its items. It is published on its own, so a change needs no training."""
 
 import hashlib
-from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -10,8 +9,10 @@ import msgspec
 import numpy as np
 import polars as pl
 import pyarrow as pa
+import xxhash
 
 from ..arrays import Ints, Keys, Mask, match
+from ..config.stream import MAX_ID_BYTES
 from ..embedstore.records import hash_names, names_of
 from ..errors import InputError, StoreError
 from ..ranking.rows import DESCRIPTION
@@ -23,6 +24,11 @@ REQUIRED, OPTIONAL = ("item_id",), ("title", "category", "in_stock", *LABELS)
 KINDS = ("item", "ad")
 STOCK = {"true": True, "yes": True, "y": True, "false": False, "no": False, "n": False}
 SAMPLE = 128
+NO_PATH, DROPPED = 0, -1
+"""In `listed_by`, whose other values are hashes of paths."""
+_ID = pl.col("item_id")
+IS_ID = (_ID.str.strip_chars() != "") & (_ID.str.len_bytes() <= MAX_ID_BYTES) & ~_ID.str.contains("\ufffd")
+"""Whether an event could have this id. Any other row, a subtotal perhaps, would be served by its title."""
 _NO_LABELS = pl.DataFrame(schema=dict.fromkeys(LABELS, pl.String))
 
 
@@ -32,9 +38,24 @@ class Catalog:
         self.keys, self.in_stock, self.codes = (generation[name] for name in ("keys", "in_stock", "codes"))
         self.categories: list[str] = generation.texts("categories").to_pylist()
         """`codes` point into this list, which begins with the empty category."""
-        self.wording: Keys = generation["wording"]
-        """A hash of each item's id and description."""
         self._titles = generation.texts("titles")
+
+    @cached_property
+    def listed_by(self) -> Ints:
+        """Which path last listed each item, or that it lists it no longer."""
+        if "listed_by" not in self.generation:
+            return np.full(len(self.keys), NO_PATH, np.int64)
+        return self.generation["listed_by"]
+
+    @cached_property
+    def dropped(self) -> Keys:
+        """Sorted. They keep their description and their stock, but these alone do not get them served."""
+        return self.keys[self.listed_by == DROPPED]
+
+    @cached_property
+    def wording(self) -> Keys:
+        """A hash of each item's id and description, and of whether it was dropped."""
+        return self.generation["wording"] ^ (self.keys * (self.listed_by == DROPPED))
 
     def locate(self, keys: Keys) -> Ints:
         """-1 for an item that is not listed."""
@@ -66,10 +87,10 @@ class Catalog:
     @cached_property
     def wording_sample(self) -> list[int]:
         """The least hashes. Two catalogs share as many of them as they do of their descriptions."""
-        return np.sort(self.wording)[:SAMPLE].tolist()
+        return np.sort(self.generation["wording"])[:SAMPLE].tolist()
 
     def reworded_since(self, earlier: "Catalog") -> Keys:
-        """The keys of items that are new, gone, or described otherwise."""
+        """The keys of items that are new, dropped, or described otherwise."""
         at, found = match(earlier.keys, self.keys)
         found[found] = earlier.wording[at[found]] == self.wording[found]
         return np.union1d(self.keys[~found], np.delete(earlier.keys, at[found]))
@@ -117,8 +138,7 @@ class LatestCatalog:
 def parse(texts: pl.DataFrame) -> pl.DataFrame:
     """From the columns `REQUIRED` and `OPTIONAL`, all text, to what `update_catalog` takes."""
     kind = pl.col("kind").str.strip_chars().str.to_lowercase()
-    # Such a row, a subtotal perhaps, would be recommended by its title.
-    texts = texts.filter(pl.col("item_id").str.strip_chars() != "")
+    texts = texts.filter(IS_ID)
     # Many catalogs have a `kind` of their own, such as `film`.
     return texts.select(*REQUIRED, *OPTIONAL).with_columns(
         kind=pl.when(kind.is_in(KINDS)).then(kind), in_stock=_in_stock(texts)
@@ -132,28 +152,43 @@ def is_applied(store: Path, changes: pl.DataFrame) -> bool:
 
 def apply_once(store: Path, file: str | Path, changes: pl.DataFrame) -> None:
     """For the file that a command starts with. Applied again, it would undo the changes since."""
-    if not is_applied(store, changes):
-        update_catalog(store, changes, applied={str(Path(file).expanduser().absolute()): _digest(changes)})
+    path, digest = str(Path(file).expanduser().absolute()), _digest(changes)
+    applied = _applied(Generations(store, "catalog").current())
+    if applied.get(path) != digest:
+        # A file that has only moved says nothing new, but its items now belong to this path.
+        update_catalog(
+            store, changes.select("item_id") if digest in applied.values() else changes, (path, digest)
+        )
 
 
-def update_catalog(
-    store: Path, changes: pl.DataFrame, removed: pl.Series | None = None, applied: Mapping[str, str] = {}
-) -> int:
-    """Returns how many items are listed. Items that are not named stay as they are, and so do empty cells."""
+def update_catalog(store: Path, changes: pl.DataFrame, file: tuple[str, str] | None = None) -> int:
+    """Returns how many items are listed. Items that are not named stay as they are, and so do empty cells.
+
+    With the path and digest of a `file`, the items that this path listed and now lacks are dropped.
+    """
     generations = Generations(store, "catalog")
 
     def build(draft: Draft) -> dict[str, str]:
         earlier = generations.current()
-        rows = pl.concat(
-            [Catalog(earlier).frame() if earlier else _NO_LABELS, changes], how="diagonal_relaxed"
-        )
-        if removed is not None:
-            rows = rows.filter(~pl.col("item_id").is_in(removed.implode()))
-        latest = rows.drop_nulls("item_id").group_by("item_id").agg(pl.all().drop_nulls().last())
+        before = _NO_LABELS.with_columns(pl.Series("listed_by", [], pl.Int64))
+        if earlier:
+            before = (catalog := Catalog(earlier)).frame().with_columns(listed_by=catalog.listed_by)
+        rows = pl.concat([before, changes.with_columns(named=True)], how="diagonal_relaxed")
+        latest = rows.filter(IS_ID).group_by("item_id").agg(pl.all().drop_nulls().last())
+        latest = latest.with_columns(listed_by=_listed_by(file[0] if file else None))
         _write(draft, latest.with_columns(key=hash_names(names_of(latest["item_id"]))).sort("key"))
-        return {**_applied(earlier), **applied}
+        return _applied(earlier) | dict([file] if file else [])
 
     return len(generations.publish(build)["keys"])
+
+
+def _listed_by(path: str | None) -> pl.Expr:
+    """From what it was, and whether the row is `named`. A change of stock leaves an item with its path."""
+    was = pl.col("listed_by").fill_null(NO_PATH)
+    if path is None:
+        return pl.when(pl.col("named") & (was == DROPPED)).then(NO_PATH).otherwise(was)
+    own = pl.lit(xxhash.xxh3_64_intdigest(path.encode(errors="replace")) >> 1, pl.Int64)
+    return pl.when("named").then(own).when(was == own).then(DROPPED).otherwise(was)
 
 
 def _applied(generation: Generation | None) -> dict[str, str]:
@@ -182,6 +217,8 @@ def _write(draft: Draft, rows: pl.DataFrame) -> None:
     draft.append(
         "wording", rows.select("item_id", *DESCRIPTION).cast(pl.String).fill_null("").hash_rows().to_numpy()
     )
+    if (rows["listed_by"] != NO_PATH).any():
+        draft.append("listed_by", rows["listed_by"].to_numpy())
     draft.append_texts("ids", rows["item_id"])
     draft.append_texts("titles", rows["title"])
     for name in LABELS:

@@ -40,8 +40,9 @@ class DescribedItems:
         withdrawn: Keys,
         tried: Keys,
     ) -> None:
-        """Those of the sorted keys `tried` are indexed only while the store has them."""
-        self.stored, self._withdrawn, self._tried = stored, withdrawn, tried
+        """Those of the sorted keys `tried`, and dropped ones, are indexed only while the store has them."""
+        self.stored, self._withdrawn = stored, withdrawn
+        self._lapsed = np.union1d(tried, catalog.dropped) if catalog and len(catalog.dropped) else tried
         self._traits, self._catalog = traits, catalog
         self.has_traits = bool(traits and traits.info.rows and catalog and catalog.wording_bytes)
 
@@ -58,7 +59,7 @@ class DescribedItems:
     def missing_from(self, indexed: Iterable[Keys]) -> Keys:
         """The listed items that are in none of these sorted arrays. A new trait may describe them."""
         keys = self._catalog.keys if self._catalog and self.has_traits else np.empty(0, np.uint64)
-        for some in (*indexed, self._tried):
+        for some in (*indexed, self._lapsed):
             keys = keys[~match(some, keys)[1]]
         return keys
 
@@ -85,7 +86,7 @@ class DescribedItems:
         vectors, counts, counted_at = (_placed(column, at, len(keys)) for column in own[2:5])
         suggested = self._suggested(listed, vectors.shape[1])
         described: Mask = np.count_nonzero(suggested, axis=1) > 0
-        kept = described & ~np.isin(keys, self._withdrawn) & ~match(self._tried, keys)[1]
+        kept = described & ~np.isin(keys, self._withdrawn) & ~match(self._lapsed, keys)[1]
         kept[at] = True
         ids, vectors = listed["item_id"].scatter(at, own.ids), with_traits(vectors, suggested, counts)
         return Items(

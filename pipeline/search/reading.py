@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from ...config import Settings
 from ...embedstore.erasures import Erasures
 from ...errors import InputError
-from ...indexer.catalog import KINDS, Catalog
+from ...indexer.catalog import IS_ID, KINDS, Catalog
 from ...indexer.generations import Generations
 from ...stream.batch import empty_batch
 from ...stream.sources import open_sources
@@ -115,7 +115,7 @@ def read_clicks(
 def read_catalog(path: Path, columns: Mapping[str, str]) -> pl.DataFrame:
     catalog = read_table(path, ("item_id", "title"), (*CATALOG_COLUMNS[1:], "in_stock"), columns)
     kind = pl.col("kind")
-    catalog = catalog.drop_nulls("item_id").with_columns(kind.str.strip_chars().str.to_lowercase())
+    catalog = catalog.filter(IS_ID).with_columns(kind.str.strip_chars().str.to_lowercase())
     for item, value in catalog.filter(~kind.is_in([*KINDS, ""]))["item_id", "kind"].iter_rows():
         raise InputError(f"{path}: the kind of {item!r} is {value!r}; give item or ad")
     return catalog

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from ...config.stream import InputSettings
+from ...config.stream import MAX_ID_BYTES, InputSettings
 from ...errors import InputError
 from ..batch import EVENT_SCHEMA
 from .columns import FEATURE, Columns
 from .timestamps import Clock
 
-MAX_ID_BYTES = 256
 MAX_RECORD_BYTES = 1 << 20
 KEPT_CHARACTERS = 1000
 UNKNOWN_LABEL, NO_REGISTRY = "unknown label", "no schema registry"

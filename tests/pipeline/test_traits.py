@@ -11,7 +11,8 @@ from gyrec import api
 from gyrec.config.serving import IndexSettings
 from gyrec.embedstore.reader import StoreReader
 from gyrec.errors import InputError
-from gyrec.indexer.catalog import update_catalog
+from gyrec.indexer.catalog import Catalog, apply_once, update_catalog
+from gyrec.indexer.generations import Generations
 from gyrec.indexer.items.facts import Facts
 from gyrec.pipeline.publishing import Publisher
 from gyrec.pipeline.writer import Writer
@@ -130,6 +131,34 @@ def test_a_large_index_takes_in_an_item_whose_trait_is_learned_later(large, shop
     assert (facts.items, facts.segments[0].rows) == (2242, 2240)
 
 
+def test_an_unclicked_item_that_leaves_the_file_is_not_served_until_it_is_named_again(shop, tmp_path):
+    rows, store = pl.read_csv(shop[1]), tmp_path / "store"
+
+    def missing_with(rows):
+        api.train(shop[0], store, catalog=saved(rows, tmp_path / "catalog.csv"), **SMALL)
+        with api.Recommender(store) as recommender:
+            return {f"sku-{n}" for n in range(240)} - set(recommender.recommend("stranger", 1000)["item_id"])
+
+    api.train(shop[0], store, catalog=shop[1], **SMALL)
+    assert not missing_with(rows)  # the same file at another path
+    update_catalog(store, pl.DataFrame({"item_id": UNSOLD[:1], "in_stock": True}))
+    before = Catalog(Generations(store, "catalog").current())
+    assert missing_with(delta := rows.filter(item_id=UNSOLD[-1])) == set(UNSOLD[:-1])
+    after = Catalog(Generations(store, "catalog").current())
+    assert after.frame().equals(before.frame()) and after.wording_sample == before.wording_sample
+    update_catalog(store, pl.DataFrame({"item_id": UNSOLD[:1]}))
+    assert missing_with(delta) == set(UNSOLD[1:-1])
+    assert missing_with(rows.filter(item_id=UNSOLD[1])) == set(UNSOLD[2:])
+
+
+def test_a_large_index_lets_go_of_a_dropped_item_and_keeps_those_of_other_paths(large):
+    store, publisher = large
+    for listed in (["a", "b"], ["b"], ["a"]):
+        apply_once(store, "new.csv", pl.DataFrame({"item_id": listed, "title": "tent"}))
+        facts = publisher.publish().facts(Facts)
+        assert (facts.items, facts.segments[0].rows) == (2240 + len(listed), 2240)
+
+
 def test_new_items_that_are_described_alike_are_no_collapse(large):
     store, publisher = large
     update_catalog(store, pl.DataFrame({"item_id": [f"size-{n}" for n in range(120)], "title": "red tent"}))
@@ -242,13 +271,12 @@ def test_topics_bring_the_catalog_and_the_features(shop, make_topic, tmp_path):
         assert next(reader.table("traits").scan()).ids.str.starts_with("shelf#").sum() == 10
 
 
-def test_a_row_with_a_blank_id_is_no_item(shop, tmp_path):
-    rows = pl.concat(
-        [pl.read_csv(shop[1]), pl.DataFrame({"item_id": ["", " "], "title": "tent"})], how="diagonal"
-    )
+def test_a_row_whose_id_no_event_could_have_is_no_item(shop, tmp_path):
+    odd = pl.DataFrame({"item_id": ["", " ", "é" * 129, "a\ufffd", "x" * 256], "title": "tent"})
+    rows = pl.concat([pl.read_csv(shop[1]), odd], how="diagonal")
     api.train(shop[0], tmp_path / "store", catalog=saved(rows, tmp_path / "catalog.parquet"), **SMALL)
     with api.Recommender(tmp_path / "store") as recommender:
-        assert len(recommender.recommend("stranger", 1000)) == 240
+        assert len(recommender.recommend("stranger", 1000)) == 241
 
 
 def test_a_missing_feature_column_is_named(shop, tmp_path):
