@@ -78,11 +78,10 @@ def opened_shards(store: Store) -> Iterator[ShardStore]:
             yield shard
 
 
-def erase(store: Store, name: str, hashes: list[int]) -> None:
-    """`Store.erase`, also in the shards."""
+def every_part(store: Store) -> Iterator[Store]:
+    """The store and then its shards, with no other copy of a row left beside them."""
     tidy(store)
-    for each in chain([store], opened_shards(store)):
-        each.erase(name, hashes)
+    return chain([store], opened_shards(store))
 
 
 def settle(reader: StoreReader) -> None:

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from ..arrays import Field, Mask
 from ..config.store import Limits, StoreSettings, TableName
@@ -18,7 +19,7 @@ from .database import Change, Primary
 from .erasures import Erasures
 from .journal import Journal
 from .reader import StoreReader
-from .records import Names, StoredTable, TableInfo
+from .records import Names, Rows, StoredTable, TableInfo
 from .section import Section
 from .shards import LAYOUT, Layout
 from .table import Table
@@ -139,23 +140,22 @@ class Store:
 
     def erase(self, name: str, hashes: list[int]) -> None:
         """Commit, then wipe from RAM and disk the rows of the listed erasures with these hashes."""
-        self.commit()
-        self.wait()
-        table = self.tables.get(name)
-        if not (stored := table.stored if table else StoredTable.load(self.database, name)):
-            # Its rows may linger in files, if moving them to shards was cut short.
-            self.database.compact(f"{name}/".encode(), f"{name}0".encode())
+        if not (stored := self._committed(name)):
             return
         _, rows = stored.fetch(np.unique(np.array([*hashes, *stored.info.aliases.values()], np.uint64)))
         rows = rows.take(self._are_erased(name, rows.names))
-        stored.info.erased += len(rows.keys)
-        self.database.write([*stored.remove(rows), stored.pack_info()])
-        if table:
-            slots = table.cache.lookup(rows.keys)
-            table.cache.drop(slots[slots >= 0])
+        self._remove(stored, [rows])
         # Every listed key, since an evicted row may linger in a file too.
         keys = sorted(stored.disk_keys(np.array([*hashes, *rows.keys.tolist()], np.uint64)))
         self.database.compact(keys[0], keys[-1] + b"\xff")
+
+    def erase_where(self, name: str, field: str, values: NDArray[Any]) -> None:
+        """Commit, then wipe from RAM and disk the rows whose `field` has one of these values."""
+        if not (stored := self._committed(name)):
+            return
+        self._remove(stored, (rows.take(np.isin(rows.fields[field], values)) for rows in stored.scan()))
+        if stored.info.erased:  # also if none was found now: an earlier try may have been cut short
+            self.database.compact(stored.prefix, stored.prefix + b"\xff" * 10)
 
     def scrub(self, section: str) -> None:
         """Commit, then wipe from the disk what has been deleted from a section."""
@@ -177,6 +177,26 @@ class Store:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _committed(self, name: str) -> StoredTable | None:
+        """A table to erase from, with all of its changes on the disk."""
+        self.commit()
+        self.wait()
+        table = self.tables.get(name)
+        if not (stored := table.stored if table is not None else StoredTable.load(self.database, name)):
+            # Its rows may linger in files, if moving them to shards was cut short.
+            self.database.compact(f"{name}/".encode(), f"{name}0".encode())
+        return stored
+
+    def _remove(self, stored: StoredTable, chunks: Iterable[Rows]) -> None:
+        gone = []
+        for rows in filter(lambda rows: len(rows.keys), chunks):
+            stored.info.erased += len(rows.keys)
+            self.database.write([*stored.remove(rows), stored.pack_info()])
+            gone.append(rows.keys)
+        if gone and (table := self.tables.get(stored.name)) is not None:
+            slots = table.cache.lookup(np.concatenate(gone))
+            table.cache.drop(slots[slots >= 0])
 
     def _are_erased(self, table: str, names: Names) -> Mask:
         return self.erasures.covers_names(table, names)

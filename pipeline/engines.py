@@ -3,6 +3,7 @@
 import copy
 import logging
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -12,6 +13,7 @@ from ..config import Settings
 from ..embedstore.eviction import is_due
 from ..embedstore.sharding import reshard
 from ..embedstore.store import Store
+from ..trainer.spherical.erasing import erase
 from ..trainer.spherical.learner import Learner
 from ..trainer.spherical.state import KEY, SECTION, load_state
 
@@ -46,7 +48,7 @@ class LocalEngine(Learner):
 
     def __init__(self, store: Store, settings: Settings) -> None:
         super().__init__(store, load_state(store.section(SECTION)), settings.model, settings.compute)
-        self.store, self.erase = store, store.erase
+        self.store, self.erase = store, partial(erase, store)
 
     def save(self) -> Callable[[], Keys]:
         """Put the state into the open commit. Once that is durable, call the result for the changed items."""

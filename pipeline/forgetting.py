@@ -15,6 +15,7 @@ from ..embedstore.reader import StoreReader
 from ..embedstore.records import names_of
 from ..embedstore.store import Store
 from ..errors import InputError
+from ..trainer.spherical import erasing
 from . import rejects
 from .promotion import others_of
 from .totals import KEY, SCRATCH, SECTION, Totals, load_totals
@@ -61,7 +62,12 @@ def wipe(store: Path, *, again: bool = False) -> None:
         totals = load_totals(writable.section(SECTION))
         if again:
             totals.erasures_applied = 0
-        apply_erasures(writable, totals, partial(sharding.erase, writable))
+        apply_erasures(writable, totals, partial(_erase_everywhere, writable))
+
+
+def _erase_everywhere(store: Store, table: str, hashes: list[int]) -> None:
+    for part in sharding.every_part(store):
+        erasing.erase(part, table, hashes)
 
 
 def apply_erasures(store: Store, totals: Totals, erase: Callable[[str, list[int]], None]) -> None:

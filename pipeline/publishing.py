@@ -15,6 +15,7 @@ from ..arrays import Keys
 from ..config.layers import resolve
 from ..config.serving import IndexSettings
 from ..embedstore.reader import StoreReader
+from ..embedstore.records import TableInfo
 from ..embedstore.sharding import settle
 from ..errors import GyrecError, StoreError
 from ..indexer.catalog import Catalog, LatestCatalog
@@ -184,10 +185,14 @@ def _basis(reader: StoreReader, catalog: Catalog | None) -> Basis | None:
         return None
     quality, info = state.judge.quality(), items.info
     lift = quality["mrr"] / quality["trending_mrr"] if quality else None
-    dim, removed = items.dtype["vector"].shape[0], info.evicted + info.expired + info.erased
+    dim, removed = items.dtype["vector"].shape[0], _gone(info)
     model = resolve(totals.load_totals(reader.section(totals.SECTION)).remembered).model
     wording = int(catalog.wording.sum()) if catalog and catalog.wording_bytes else 0
     said = model.repeats, model.features, wording
     traits = reader.table("traits")
-    learned = state.pairs, traits.info.rows + traits.info.evicted + traits.info.expired if traits else 0
+    learned = state.pairs, traits.info.rows + _gone(traits.info) if traits else 0
     return Basis(dim, state.judge.served, state.watermark.now, state.events, removed, lift, *said, *learned)
+
+
+def _gone(info: TableInfo) -> int:
+    return info.evicted + info.expired + info.erased

@@ -1,7 +1,12 @@
+import numpy as np
 import polars as pl
 import pytest
 
 from gyrec import api
+from gyrec.embedstore.reader import StoreReader
+from gyrec.pipeline.writer import Writer
+from gyrec.ranking.context import context_name
+from gyrec.stream.batch import empty_batch
 from tests.logs import START, churning, contents, files, saved
 from tests.running import eventually, gyrec, serving
 
@@ -113,3 +118,40 @@ def test_a_mistyped_id_is_pointed_out_and_takes_no_guests_rows_along(tmp_path):
     done = gyrec("forget", "--store", tmp_path / "store", "--user", "1", "--user", "bob")
     assert done.stdout == "erased 1\n" and "no user '1'" in done.stderr
     assert len(api.export(tmp_path / "store", "rejects")) == 1
+
+
+@pytest.mark.parametrize("way", ["offline", "shards", "writer"])
+def test_a_feature_value_goes_with_the_only_user_who_has_shown_it(events, tmp_path, way):
+    events = events.with_columns(email="user_id", country=pl.lit("DE"))
+    api.train(
+        saved(events, tmp_path / "log.csv"),
+        store := tmp_path / "store",
+        features=["email", "country"],
+        dim=16,
+    )
+    hers, shared = context_name("email", SECRET), context_name("country", "DE")
+
+    def traits():
+        with StoreReader(store) as reader:
+            return {
+                name: key
+                for rows in reader.table("traits").scan()
+                for name, key in zip(rows.ids, rows.keys, strict=True)
+            }
+
+    before = traits()
+    if way == "writer":
+        with Writer(store, [], {}, follow=False) as writer:
+            key = np.array([before[hers]], np.uint64)
+            assert writer.learner.traits.find(key)[0] >= 0  # which brings it into RAM
+            writer.store.erasures.add("users", pl.Series([SECRET]))
+            writer.absorb(empty_batch())
+            assert writer.learner.traits.find(key)[0] < 0
+    else:
+        api.reshard(store, 3 if way == "shards" else 1)
+        assert any(hers.encode() in content for content in files(store).values())
+        api.forget(store, users=[SECRET])
+    after = traits()
+    assert hers not in after and shared in after
+    assert api.status(store).tables["traits"].rows == len(after) > 0.98 * len(before)
+    assert not [name for name, content in files(store).items() if hers.encode() in content]

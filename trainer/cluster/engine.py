@@ -19,6 +19,7 @@ from ...config import Settings
 from ...embedstore.store import Store
 from ...errors import GyrecError, StoreError
 from ...stream.batch import BATCH_EVENTS
+from ..spherical.erasing import erase
 from ..spherical.state import KEY, SECTION, load_state
 from .crew import SPREAD, Crew
 from .worker import Round
@@ -78,7 +79,7 @@ class RayEngine:
         return finish
 
     def erase(self, name: str, hashes: list[int]) -> None:
-        self._store.erase(name, hashes)  # it begins with a checkpoint
+        erase(self._store, name, hashes)  # it begins with a checkpoint
         self._surely(lambda: ray.get([shard.erase.remote(name, hashes) for shard in self._crew.shards]))
 
     def overfull(self) -> set[str]:

@@ -20,6 +20,7 @@ from ...embedstore.records import Rows
 from ...embedstore.sharding import ShardStore
 from ...embedstore.table import Table
 from ...errors import StoreError
+from ..spherical.erasing import erase
 from ..spherical.kernel import first_vectors
 from .merging import Records, merge
 
@@ -98,7 +99,7 @@ class Shard:
             self._store.evict(self._store.tables[name], now)
 
     def erase(self, name: str, hashes: list[int]) -> None:
-        self._store.erase(name, hashes)
+        erase(self._store, name, hashes)
 
     def close(self) -> None:
         self._store.close()

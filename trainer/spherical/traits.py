@@ -47,7 +47,7 @@ def context_pairs(
     outlast their erasure. Until then its row holds one byte of that user's key, to notice the second by.
     """
     pairs, contexts = [NO_PAIRS], np.zeros((len(events), MAX_FEATURES), np.uint64)
-    marks = (1 + users % np.uint64(SHARED - 1)).astype(np.uint8)
+    marks = marks_of(users)
     for place, feature in enumerate(features):
         if (values := events.get_column(FEATURE + feature, default=None)) is None:
             continue
@@ -66,6 +66,11 @@ def context_pairs(
         contexts[rows, place] = admitted.keys[held]
         pairs.append(np.c_[slots, items[rows]][witness[slots] == SHARED])
     return np.concatenate(pairs), contexts
+
+
+def marks_of(users: Keys) -> NDArray[np.uint8]:
+    """What each user leaves as `witness`: neither 0 nor `SHARED`."""
+    return (1 + users % np.uint64(SHARED - 1)).astype(np.uint8)
 
 
 def witnessed(one: NDArray[np.uint8], other: NDArray[np.uint8]) -> NDArray[np.uint8]:
