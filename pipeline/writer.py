@@ -16,6 +16,7 @@ from ..embedstore.store import Store
 from ..errors import StoreError
 from ..stream.batch import Batch, empty_batch
 from ..stream.events.columns import feature_columns
+from ..stream.events.features import FeatureWatch
 from ..stream.sources import open_sources, without_dead_letters
 from ..trainer.spherical.kernel import one_core
 from . import rejects
@@ -41,6 +42,7 @@ class Writer:
         self._follow, self._lock = follow, threading.RLock()
         self._positions: dict[str, bytes] = {}
         self._describer = Describer(path)
+        self._features = FeatureWatch(self.settings.model.features)
         self._unsaved = self._broken = False
         self._committed_at = time.monotonic()
         with ExitStack() as opened:
@@ -90,6 +92,7 @@ class Writer:
             if self._describer.is_behind(self.totals):
                 self._describer.catch_up(self.learner, self.totals)
                 self._unsaved |= bool(self.learner.state.events)
+            self._features.see(batch.events)
             events = self._without_erased(batch.events)
             self.learner.learn(self._describer.described(events))
             self.totals.events_read += len(batch.events) + len(batch.rejects)

@@ -9,8 +9,10 @@ from typing import NamedTuple
 import polars as pl
 
 from ...config import Settings
+from ...errors import InputError
 from ...stream.batch import empty_batch
 from ...stream.events.columns import feature_columns
+from ...stream.events.features import absent, complaint
 from ...stream.sources import open_sources
 from ..progress import Progress
 
@@ -43,4 +45,7 @@ def read_latest(
             if held > 1.5 * most:
                 parts, held = [latest()], most
             report("reading", read, read + batch.remaining)
-    return Reading(latest(), max(read - most, 0), rejected)
+    events = latest()
+    if len(events) and (names := absent(settings.model.features, events)):
+        raise InputError(complaint(names, len(events)))
+    return Reading(events, max(read - most, 0), rejected)

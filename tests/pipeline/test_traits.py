@@ -283,3 +283,13 @@ def test_a_missing_feature_column_is_named(shop, tmp_path):
     with pytest.raises(InputError, match="has no column device"):
         api.train(shop[0], tmp_path / "store", catalog=shop[1], features=["device"])
     assert not (tmp_path / "store").exists()
+
+
+def test_a_feature_that_a_topic_lacks_is_warned_of_once_and_not_evaluated(shop, make_topic, tmp_path, caplog):
+    topic, features = make_topic(), ["contry", "device"]
+    topic.produce(pl.read_parquet(shop[0]).with_columns(country=pl.lit("DE"), device=pl.lit("tv")).to_dicts())
+    api.train(topic.url, tmp_path / "store", features=features, **SMALL)
+    [warning] = [message for message in caplog.messages if "has the feature" in message]
+    assert "'contry';" in warning and "device" not in warning
+    with pytest.raises(InputError, match="has the feature 'contry';"):
+        api.evaluate_recommender(topic.url, features=features, **SMALL)

@@ -1,0 +1,33 @@
+"""Noticing a feature that no event has. Unlike a file, a topic has no header to check its name against."""
+
+import logging
+from collections.abc import Sequence
+
+import polars as pl
+
+from .columns import FEATURE
+
+WATCHED_EVENTS = 2000
+_log = logging.getLogger(__name__)
+
+
+def absent(features: Sequence[str], events: pl.DataFrame) -> list[str]:
+    return [name for name in features if FEATURE + name not in events or not events[FEATURE + name].count()]
+
+
+def complaint(features: Sequence[str], events: int) -> str:
+    names = " or ".join(map(repr, features))
+    return f"none of {events:,} events has the feature {names}; check the name given to --feature or model.features"
+
+
+class FeatureWatch:
+    """It warns once. Learning goes on, since producers may begin to send the feature later."""
+
+    def __init__(self, features: Sequence[str]) -> None:
+        self._unseen, self._events = features, 0
+
+    def see(self, events: pl.DataFrame) -> None:
+        self._unseen, self._events = absent(self._unseen, events), self._events + len(events)
+        if self._unseen and self._events >= WATCHED_EVENTS:
+            _log.warning("%s", complaint(self._unseen, self._events))
+            self._unseen = ()
