@@ -46,6 +46,7 @@ def evaluate(
     dim: o.Dim = None,
     seed: o.Seed = None,
     memory: o.Memory = None,
+    threads: o.Threads = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Split a log by time, and score the recommender on it beside trending and ALS."""
@@ -64,6 +65,7 @@ def evaluate(
         "dim": dim,
         "seed": seed,
         "memory": memory,
+        "threads": threads,
         "features": feature or None,
         "repeats": repeats,
     }

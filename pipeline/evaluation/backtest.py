@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from ...config import Settings
 from ...config.layers import Layer, resolve
 from ...config.units import parse_duration
 from ...errors import InputError
@@ -46,11 +47,14 @@ def backtest(
     if plan.max_events < LEAST_POSITIVES:
         raise InputError(f"max events must be at least {LEAST_POSITIVES}, not {plan.max_events}")
     catalog = read_catalog(catalog_file, settings) if catalog_file else None
-    listed = pl.Series(dtype=pl.String) if catalog is None else catalog["item_id"].drop_nulls()
+    listed, ads = _items_and_ads(catalog)
+    wanted = plan.wanted & ~pl.col("item_id").is_in(ads.implode())  # gyrec never recommends an ad
     rng = np.random.default_rng(seed := settings.model.seed)
     with TemporaryDirectory(prefix="gyrec-") as folder:
-        reading = read_latest(sources, settings, plan.wanted, plan.max_events, Path(folder), report)
+        reading = read_latest(sources, settings, wanted, plan.max_events, Path(folder), report)
         log, notes = Log(reading.events, repeats=settings.model.repeats), _notes(reading)
+        if len(ads):
+            notes.append(f"the catalog's ads ({len(ads):,}) and their events are left out")
         windows = _test_windows(log, horizon, notes)
         tuning = [Future.of(log, window, MOST_USERS, rng) for window in log.windows(TUNING, horizon)]
         half_life, probes = best_half_life(log, tuning, k), Probes(log, min(windows), k, rng)
@@ -63,7 +67,7 @@ def backtest(
                 probes.ask(product, now)
                 if window := windows.get(now):
                     future = Future.of(log, window, MOST_USERS, rng)
-                    rankers = {PRODUCT: product, **_baselines(Past(log, now), half_life, seed)}
+                    rankers = {PRODUCT: product, **_baselines(Past(log, now), half_life, settings)}
                     recall = tally.add(Exam(log, future, listed, k, seed), rankers)
                     last = during(log.targets, *window)["timestamp"][-1]
                     cuts.append(Cut(_date(now), _date(last), product.learned, len(future.users), recall))
@@ -93,6 +97,13 @@ def backtest(
     )
 
 
+def _items_and_ads(catalog: pl.DataFrame | None) -> tuple[pl.Series, pl.Series]:
+    if catalog is None:
+        return pl.Series(dtype=pl.String), pl.Series(dtype=pl.String)
+    kinds = catalog.group_by("item_id").agg(ad=pl.col("kind").drop_nulls().last().eq_missing("ad"))
+    return kinds.filter(~pl.col("ad"))["item_id"], kinds.filter("ad")["item_id"]
+
+
 def _test_windows(log: Log, horizon: int, notes: list[str]) -> dict[int, Window]:
     """By their starts."""
 
@@ -112,11 +123,12 @@ def _test_windows(log: Log, horizon: int, notes: list[str]) -> dict[int, Window]
     return {window[0]: window for window in windows}
 
 
-def _baselines(past: Past, half_life: str, seed: int) -> dict[str, Ranker]:
+def _baselines(past: Past, half_life: str, settings: Settings) -> dict[str, Ranker]:
+    seed, cores = settings.model.seed, settings.compute.cores
     return {
         "trending": Trending(past, half_life),
         **({"favourites": Favourites(past, half_life)} if past.repeats else {}),
-        **({"ALS": Als(past, half_life, seed)} if has_als() else {}),
+        **({"ALS": Als(past, half_life, seed, cores)} if has_als() else {}),
     }
 
 

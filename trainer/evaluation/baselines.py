@@ -83,11 +83,11 @@ class Favourites(Trending):
 class Als(Trending):
     """implicit's alternating least squares. Users that it does not know get what is trending."""
 
-    def __init__(self, past: Past, half_life: str, seed: int) -> None:
+    def __init__(self, past: Past, half_life: str, seed: int, threads: int = 0) -> None:
         from implicit.cpu.als import AlternatingLeastSquares
 
         super().__init__(past, half_life)
-        model = AlternatingLeastSquares(ALS_FACTORS, random_state=seed)
+        model = AlternatingLeastSquares(ALS_FACTORS, num_threads=threads, random_state=seed)
         model.fit(past.had, show_progress=False)
         self._users, self._items = model.user_factors, model.item_factors
         self._units = self._items / np.maximum(np.linalg.norm(self._items, axis=1, keepdims=True), 1e-20)

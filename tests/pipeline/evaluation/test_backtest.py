@@ -1,6 +1,8 @@
 import json
+import re
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -34,7 +36,9 @@ def tribes(events=4000):
 def test_the_command_finds_planted_tastes_and_writes_a_page_that_stands_alone(tmp_path):
     name = "<img src=x onerror=alert(1)>{{7*7}}.csv"
     saved(tribes().rename({"user_id": "Customer"}), tmp_path / name)
-    done = gyrec("evaluate", name, "--column", "user_id=Customer", "--dim", 16, "-k", 10, cwd=tmp_path)
+    done = gyrec(
+        "evaluate", name, "--column", "user_id=Customer", "--dim", 16, "-k", 10, "--threads", 1, cwd=tmp_path
+    )
     found = json.loads((tmp_path / "gyrec-evaluation.json").read_text())
     ours, trending, als = (found["figures"]["all users"][each] for each in ("gyrec", "trending", "ALS"))
     assert ours["recall"]["low"] > 0.5 > 0.1 > trending["recall"]["high"]
@@ -139,3 +143,27 @@ def test_refusals_name_their_cause(tmp_path, monkeypatch, events, options, cause
 
 def test_the_search_model_takes_none_of_the_recommenders_options(tmp_path):
     assert "--max-events is for" in refusal("evaluate", "log.csv", "--store", tmp_path, "--max-events", 500)
+
+
+def test_ads_count_for_no_ranker(tmp_path):
+    events = tribes(1000).with_columns(timestamp=START + pl.int_range(1000))
+    ads = events.gather_every(3).with_columns(item_id=pl.lit("banner"))
+    kinds = pl.DataFrame({"item_id": ["banner", "i1", "i1"], "kind": [" Ad", "ad", "item"]})
+    plain, advertised = (
+        api.evaluate_recommender(
+            saved(rows, tmp_path / "log.csv"),
+            catalog=saved(listed, tmp_path / "items.csv"),
+            threads=1,
+            **SMALL,
+        )
+        for rows, listed in ((events, kinds[2:]), (pl.concat([events, ads]), kinds))
+    )
+    assert (advertised.events, advertised.figures) == (1000, plain.figures)
+    assert "ads (1)" in advertised.notes[0]
+
+
+def test_the_manual_lists_exactly_the_options_of_the_command():
+    page = (Path(__file__).parents[3] / "docs/evaluation.md").read_text()
+    listed = re.findall(r"`(-[\w-]+)", "".join(re.findall(r"^\| `-[^|]*", page, re.M)))
+    offered = re.findall(r"^\W{1,6}?(--?[a-z][\w-]*)", gyrec("evaluate", "--help").stdout, re.M)
+    assert set(listed) == set(offered) - {"--help", "-h"}
