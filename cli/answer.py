@@ -61,7 +61,8 @@ def recommend(
             show(frames if out else _with_titles(frames, recommender), out)
         _mention_if_empty(category, recommender)
         if user and (known := recommender.reader.table("users")) and not len(known.find(names_of(ids))[0]):
-            say(f"there is no user {user!r}, so this is what is trending")
+            basis = "rests on the given features and on" if features else "is"
+            say(f"there is no user {user!r}, so this {basis} what is trending")
 
 
 @app.command()

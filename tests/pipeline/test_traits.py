@@ -20,7 +20,7 @@ from gyrec.serving.recommender import Recommender
 from gyrec.stream.batch import empty_batch
 from gyrec.synthetic.shop import generate_shop
 from tests.logs import contents, log, saved
-from tests.running import eventually
+from tests.running import eventually, gyrec
 
 SMALL = {"dim": 16, "threads": 1}
 UNSOLD = [f"sku-{n}" for n in range(40, 48)]
@@ -293,3 +293,8 @@ def test_a_feature_that_a_topic_lacks_is_warned_of_once_and_not_evaluated(shop, 
     assert "'contry';" in warning and "device" not in warning
     with pytest.raises(InputError, match="has the feature 'contry';"):
         api.evaluate_recommender(topic.url, features=features, **SMALL)
+
+
+def test_the_command_says_that_a_strangers_features_count(abroad):
+    said = gyrec("recommend", "--store", abroad, "--user", "new", "--feature", "country=DE").stderr
+    assert "rests on the given features" in said
