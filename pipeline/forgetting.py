@@ -12,9 +12,10 @@ from ..config.store import StoreSettings
 from ..embedstore import sharding
 from ..embedstore.folder import StoreBusyError
 from ..embedstore.reader import StoreReader
-from ..embedstore.records import names_of
+from ..embedstore.records import hash_names, names_of
 from ..embedstore.store import Store
 from ..errors import InputError
+from ..indexer.catalog import LatestCatalog
 from ..trainer.spherical import erasing
 from . import rejects
 from .promotion import others_of
@@ -46,12 +47,14 @@ def forget(store: Path, users: list[str], items: list[str]) -> bool:
 
 
 def strangers(store: Path, table: str, ids: list[str]) -> list[str]:
-    """The ids that have no row and were not erased before: perhaps mistyped."""
+    """The ids that have no row, are not in the catalog and were not erased before: perhaps mistyped."""
     names = names_of(pl.Series(ids, dtype=pl.String))
     with StoreReader(store) as reader:
         known = reader.erasures.covers_names(table, names)
         if stored := reader.table(table):
             known[stored.find(names)[0]] = True
+    if table == "items" and (catalog := LatestCatalog(store).get()):
+        known |= catalog.locate(hash_names(names)) >= 0
     return [id_ for id_, found in zip(ids, known, strict=True) if not found]
 
 

@@ -298,3 +298,10 @@ def test_a_feature_that_a_topic_lacks_is_warned_of_once_and_not_evaluated(shop, 
 def test_the_command_says_that_a_strangers_features_count(abroad):
     said = gyrec("recommend", "--store", abroad, "--user", "new", "--feature", "country=DE").stderr
     assert "rests on the given features" in said
+
+
+def test_forgetting_knows_an_item_that_only_the_catalog_has(shop, tmp_path):
+    api.train(shop[0], store := tmp_path / "store", catalog=shop[1], **SMALL)
+    done = gyrec("forget", "--store", store, "--item", UNSOLD[0], "--item", "typo")
+    assert done.stdout.strip() == "erased 1"
+    assert "no item 'typo'" in done.stderr and UNSOLD[0] not in done.stderr
