@@ -9,7 +9,7 @@ from typing import Any, Literal, TypedDict, Unpack
 import polars as pl
 
 from ..config.compute import Engine
-from ..config.layers import Layer, gather
+from ..config.layers import Layer, gather, merge
 from ..config.model import Preset
 from ..pipeline import embedding, training
 from ..pipeline.progress import Progress
@@ -83,13 +83,15 @@ def specs(sources: Sources) -> list[str]:
 def layer_of(options: Options, **sections: Mapping[str, Any]) -> Layer:
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"unknown option {min(unknown)!r}; there are: {', '.join(Options.__annotations__)}")
+    given = dict(options.get("settings") or {})
+    if (features := options.get("features")) is not None:  # as an option, an empty list would count as unset
+        given = merge(given, {"model": {"features": listed(features)}})
     return gather(
         options.get("config"),
-        options.get("settings"),
+        given,
         input={key: options.get(key) for key in ("columns", "date_order", "on_overlap")}
         | {"positive": listed(options.get("positive") or ())},
-        model={key: options.get(key) for key in ("preset", "dim", "seed", "repeats")}
-        | {"features": listed(options.get("features") or ())},
+        model={key: options.get(key) for key in ("preset", "dim", "seed", "repeats")},
         compute={key: options.get(key) for key in ("threads", "device", "engine")},
         store={"memory": options.get("memory")},
         **sections,

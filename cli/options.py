@@ -67,7 +67,7 @@ def learning_options(context: Context) -> dict[str, Any]:
     given = context.params
     same = ("config", "repeats", "preset", "dim", "seed", "memory", "threads", "device", "engine")
     reading = input_options(*map(given.get, ("column", "positive", "date_order", "on_overlap")))
-    return {name: given.get(name) for name in same} | {"features": given.get("feature")} | reading
+    return {name: given.get(name) for name in same} | {"features": given.get("feature") or None} | reading
 
 
 def input_options(

@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
+from msgspec.structs import force_setattr
 
 from ..errors import InputError
 from .section import Section
@@ -46,7 +47,8 @@ class ModelSettings(Section, frozen=True):
     ] = 0
 
     def __post_init__(self) -> None:
+        force_setattr(self, "features", tuple(map(str.strip, self.features)))
         if len(self.features) > MAX_FEATURES:
             raise InputError(f"model.features names {len(self.features)} columns; the most is {MAX_FEATURES}")
-        if len({name.strip().casefold() for name in self.features} - {""}) < len(self.features):
+        if len({name.casefold() for name in self.features} - {""}) < len(self.features):
             raise InputError(f"model.features has an empty name, or one name twice: {list(self.features)}")

@@ -10,4 +10,13 @@ def context_name(feature: str, value: str | None) -> str | None:
     """The value itself is never stored. An empty one has no row."""
     if not (value := (value or "").strip().casefold()):
         return None
-    return f"{feature.casefold()}#{xxhash.xxh3_64_intdigest(value.encode(errors='replace')) % BUCKETS}"
+    return f"{folded(feature)}#{xxhash.xxh3_64_intdigest(value.encode(errors='replace')) % BUCKETS}"
+
+
+def feature_of(name: bytes) -> str:
+    """Of a row that `context_name` named."""
+    return name.decode().rpartition("#")[0]
+
+
+def folded(feature: str) -> str:
+    return feature.strip().casefold()

@@ -22,7 +22,7 @@ from ..indexer.generations import Generations
 from ..indexer.items.described import units
 from ..indexer.items.index import ItemIndex
 from ..indexer.items.top import Barred, Top
-from ..ranking.context import context_name
+from ..ranking.context import context_name, feature_of, folded
 from ..ranking.rows import HISTORY
 from ..ranking.score import habit_terms, mean_of, newest_first
 from .reasons import Reason, explain_scores
@@ -186,8 +186,9 @@ class Recommender:
     def _context(self, view: View, features: Mapping[str, str] | None, stored: Keys) -> Floats:
         """The mean direction of the values of `features`, or else of each request's `stored` ones."""
         basis, keys = view.index.facts.basis, stored
+        current = set(map(folded, basis.features))
         if features:
-            if unknown := {name.casefold() for name in features} - set(map(str.casefold, basis.features)):
+            if unknown := set(map(folded, features)) - current:
                 there = ", ".join(basis.features) or "none; train it with --feature NAME"
                 raise InputError(f"the store has no feature {min(unknown)!r}; it has: {there}")
             names = filter(None, (context_name(name, str(value)) for name, value in features.items()))
@@ -195,6 +196,8 @@ class Recommender:
         if not (basis.features and self._traits and keys.any()):
             return np.zeros((len(keys), basis.dim), np.float32)
         rows = self._traits.fetch(np.unique(keys))[1]
+        # A user's stored values may be of features that the store has since given up.
+        rows = rows.take(np.array([feature_of(name) in current for name in rows.names], bool))
         at, found = match(rows.keys, keys.ravel())
         return mean_of(units(rows), np.where(found, at, -1).reshape(keys.shape), 1.0)
 

@@ -305,3 +305,23 @@ def test_forgetting_knows_an_item_that_only_the_catalog_has(shop, tmp_path):
     done = gyrec("forget", "--store", store, "--item", UNSOLD[0], "--item", "typo")
     assert done.stdout.strip() == "erased 1"
     assert "no item 'typo'" in done.stderr and UNSOLD[0] not in done.stderr
+
+
+def test_the_features_of_a_store_can_be_changed_and_cleared(abroad, tmp_path):
+    source, store = abroad.parent / "log.csv", tmp_path / "store"
+
+    def scores(**features):
+        with api.Recommender(store) as recommender:
+            return recommender.recommend([f"u{n}" for n in range(20)], features=features)["score"].to_list()
+
+    api.train(source, store, features=[" country "], **SMALL)
+    gyrec("train", source, "--store", store)  # without the option, it keeps them
+    assert scores(country="DE") == scores(**{" Country": "DE"}) != scores(country="")
+    with_country, without = scores(), scores(country="")
+    with pytest.raises(InputError, match="it has: country$"):
+        scores(device="tv")
+    api.train(source, store, features=["email"])
+    assert scores() == without != with_country
+    api.train(source, store, features=[])
+    with pytest.raises(InputError, match="it has: none"):
+        scores(email="a")

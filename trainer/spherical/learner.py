@@ -89,6 +89,8 @@ class Learner:
             trait_pairs, users["context"][slots] = traits.context_pairs(
                 admit, self.traits, features, events[known], keys, shown.slots[known]
             )
+        elif len(self.traits):
+            users["context"][slots] = 0  # those of features that were given up must not sway the trials
         if state.positives < JUDGED_POSITIVES or rng.random() < JUDGED_SHARE:
             trials = draw_trials(state.pool, self.tables, slots, taken, before, rng)
         histories = Histories(*(users[name] for name in FIELDS))
