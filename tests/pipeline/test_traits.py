@@ -252,6 +252,11 @@ def test_posted_events_bring_their_features(abroad, tmp_path):
         ).raise_for_status()
         assert ask(user="v", k=5) == {2}
         assert ask(user="v", k=5, feature="country:FR") == ask(k=5, feature="country:FR") == {1}
+        for batch in ({"users": ["v", "new"]}, {"visits": [[], []]}):
+            results = client.post("/v1/recommend", json=batch | {"k": 5, "feature": ["country:FR"]}).json()[
+                "results"
+            ]
+            assert [shelves(item["item_id"] for item in each["items"]) for each in results] == [{1}, {1}]
         api.forget(store, users=["v"])
         assert ask(user="v", k=20) == ask(k=20)
 
