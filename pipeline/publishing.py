@@ -3,8 +3,8 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -117,16 +117,24 @@ class Publisher:
                 _log.warning("%s", error)
             self._complaint = str(error)
 
+    @contextmanager
+    def one_reader(self) -> Iterator[StoreReader]:
+        """For all that is published meanwhile. Opening a reader replays the store's whole log."""
+        try:
+            with StoreReader(self._store) as self._reader:
+                yield self._reader
+        finally:
+            self._reader = None
+
     def keep_publishing(self, stop: threading.Event) -> None:
-        with StoreReader(self._store) as self._reader:  # opening one replays the store's whole log
+        with self.one_reader() as reader:
             pause = 0.0
-            while not _follow(self._reader, stop, pause):
+            while not _follow(reader, stop, pause):
                 started = time.monotonic()
                 self.try_publishing()
                 took = time.monotonic() - started
                 # Until there is a first generation, nothing is served at all.
                 pause = max(self._settings.interval - took if self._generations.numbers() else 0, LEAST_PAUSE)
-        self._reader = None
 
     def _share_out(self, builder: ItemBuilder, piece: Piece, draft: Draft, arguments: list[Any]) -> list[Any]:
         assert self._spread

@@ -24,9 +24,11 @@ from ..writer import Writer
 class Product:
     """A `Ranker` that knows the events before the time it was last advanced to, and no others."""
 
-    def __init__(self, writer: Writer, recommender: Recommender, events: pl.DataFrame) -> None:
+    def __init__(
+        self, writer: Writer, publisher: Publisher, recommender: Recommender, events: pl.DataFrame
+    ) -> None:
         self._writer, self._recommender, self._events = writer, recommender, events
-        self._publisher = Publisher(writer.store.path, writer.settings.index)
+        self._publisher = publisher
         writer.on_durable = lambda changed, seconds: self._publisher.note(changed)
         self._now, self._published = -EVER, False
         self.learned = self.held_back = 0
@@ -75,8 +77,9 @@ def open_product(
             # Today's stock says nothing of what could be had at the time of a cut.
             update_catalog(store, catalog.with_columns(in_stock=True))
         writer.commit()
-        with closing(Recommender(store)) as recommender:
-            yield Product(writer, recommender, events)
+        publisher = Publisher(store, writer.settings.index)
+        with publisher.one_reader(), closing(Recommender(store)) as recommender:
+            yield Product(writer, publisher, recommender, events)
 
 
 def _as_matrix(answers: Answers, rows: NDArray, height: int, items: pl.Series) -> NDArray:

@@ -10,6 +10,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from gyrec import api
+from gyrec.pipeline import publishing
 from gyrec.pipeline.evaluation import staleness
 from gyrec.pipeline.evaluation.product import open_product
 from tests.logs import HOUR, START, log, saved
@@ -167,3 +168,13 @@ def test_the_manual_lists_exactly_the_options_of_the_command():
     listed = re.findall(r"`(-[\w-]+)", "".join(re.findall(r"^\| `-[^|]*", page, re.M)))
     offered = re.findall(r"^\W{1,6}?(--?[a-z][\w-]*)", gyrec("evaluate", "--help").stdout, re.M)
     assert set(listed) == set(offered) - {"--help", "-h"}
+
+
+def test_one_reader_serves_every_generation(tmp_path, monkeypatch):
+    events, opened, reader = tribes(1000).with_columns(label=True), [], publishing.StoreReader
+    monkeypatch.setattr(publishing, "StoreReader", lambda path: opened.append(path) or reader(path))
+    with open_product(tmp_path / "store", {"model": {"dim": 16}}, events, None) as product:
+        for cut in (100, 300, 900):
+            list(product.advance(events["timestamp"][cut]))
+            assert len(product.recommend(pl.Series(["stranger"]), 1000)) == events["item_id"][:cut].n_unique()
+    assert len(opened) == 1
