@@ -17,7 +17,7 @@ def absent(features: Sequence[str], events: pl.DataFrame) -> list[str]:
 
 def complaint(features: Sequence[str], events: int) -> str:
     names = " or ".join(map(repr, features))
-    return f"none of {events:,} events has the feature {names}; check the name given to --feature or model.features"
+    return f"none of {events:,} events has the feature {names}; check --feature or model.features"
 
 
 class FeatureWatch:

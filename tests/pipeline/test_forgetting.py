@@ -1,12 +1,17 @@
+from contextlib import closing
+
 import numpy as np
 import polars as pl
 import pytest
 
 from gyrec import api
+from gyrec.config import Settings
 from gyrec.embedstore.reader import StoreReader
 from gyrec.pipeline.writer import Writer
 from gyrec.ranking.context import context_name
+from gyrec.ranking.rows import trait_fields
 from gyrec.stream.batch import empty_batch
+from gyrec.trainer.cluster.shard import Shard
 from tests.logs import START, churning, contents, files, saved
 from tests.running import eventually, gyrec, serving
 
@@ -120,7 +125,7 @@ def test_a_mistyped_id_is_pointed_out_and_takes_no_guests_rows_along(tmp_path):
     assert len(api.export(tmp_path / "store", "rejects")) == 1
 
 
-@pytest.mark.parametrize("way", ["offline", "shards", "writer"])
+@pytest.mark.parametrize("way", ["offline", "shards", "actors", "writer"])
 def test_a_feature_value_goes_with_the_only_user_who_has_shown_it(events, tmp_path, way):
     events = events.with_columns(email="user_id", country=pl.lit("DE"))
     api.train(
@@ -147,6 +152,16 @@ def test_a_feature_value_goes_with_the_only_user_who_has_shown_it(events, tmp_pa
             writer.store.erasures.add("users", pl.Series([SECRET]))
             writer.absorb(empty_batch())
             assert writer.learner.traits.find(key)[0] < 0
+    elif way == "actors":  # their class, in this process
+        api.reshard(store, 3)
+        with StoreReader(store) as reader:
+            reader.erasures.add("users", pl.Series([SECRET]))
+            layout, hashes = reader.layout, reader.erasures.hashes("users").tolist()
+        for folder in layout.paths(store):
+            with closing(Shard()) as shard:
+                shard.open(folder, layout.count, layout.checkpoint, Settings())
+                shard.table("traits", trait_fields(16), 0.1, None)
+                shard.erase("users", hashes)
     else:
         api.reshard(store, 3 if way == "shards" else 1)
         assert any(hers.encode() in content for content in files(store).values())

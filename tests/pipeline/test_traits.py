@@ -323,7 +323,7 @@ def test_the_features_of_a_store_can_be_changed_and_cleared(abroad, tmp_path):
     gyrec("train", source, "--store", store)  # without the option, it keeps them
     assert scores(country="DE") == scores(**{" Country": "DE"}) != scores(country="")
     with_country, without = scores(), scores(country="")
-    with pytest.raises(InputError, match="it has: country$"):
+    with pytest.raises(InputError, match=r"it has: country$"):
         scores(device="tv")
     api.train(source, store, features=["email"])
     assert scores() == without != with_country
