@@ -14,7 +14,7 @@ from . import kernel
 from .fitting import Fitter
 
 CHUNK = 2**17
-THIN, MAX_STEPS = 14, 9
+THIN, MAX_STEPS = 20, 12
 """A walk from a node with `THIN` neighbours goes on half of the time; from a hub, hardly ever."""
 EVENNESS = 0.25
 """0 leaves the vectors as they were learned, and 1 would whiten them."""
@@ -23,7 +23,7 @@ DEFAULTS = {"sharpness": 1.0, "retention": 1.0}
 
 
 def usual_pairs(nodes: int, edges: int, settings: ModelSettings) -> int:
-    return 150 * edges if settings.preset == "paper" else 40 * edges + 250 * nodes
+    return 150 * edges if settings.preset == "paper" else 60 * edges + 200 * nodes
 
 
 def fit_graph(
@@ -63,7 +63,8 @@ def fit_graph(
 def _even_out(units: Floats) -> None:
     """A few broad communities take most of the variance. Give the finer ones a larger say."""
     variances, axes = np.linalg.eigh((units.T @ units).astype(float))
-    scaling = (axes * (variances + 1e-4 * variances[-1]) ** (-EVENNESS / 2) @ axes.T).astype(np.float32)
+    floor = 30 * max(variances[0], 1e-6 * variances[-1])  # directions near the weakest are only noise
+    scaling = (axes * (variances + floor) ** (-EVENNESS / 2) @ axes.T).astype(np.float32)
     for start in range(0, len(units), CHUNK):
         some = units[start : start + CHUNK] @ scaling
         units[start : start + CHUNK] = some / np.linalg.norm(some, axis=1, keepdims=True)
