@@ -24,11 +24,11 @@ A_DAY, NODES = 10**9, 10**8
 
 def measure(log, memory):
     with writing("local", 0, memory) as writer:
-        alone, store = learn(writer, log), writer.store.path
+        alone, store = EVENTS / learn(writer, log), writer.store.path
         indexing, tables = timed(lambda: api.publish(store, force=True)), api.status(store).tables
         index = sum(file.stat().st_size for file in store.glob("index/recommend/1/*"))
     with writing("ray", 0, memory) as writer:
-        spread, moved = 2 * learn(writer, log), writer.learner.moved
+        spread, moved = 2 * EVENTS / learn(writer, log), writer.learner.moved
     users, items = tables["users"], tables["items"]
     return {
         "an event in one process, µs": 1e6 * alone / EVENTS,

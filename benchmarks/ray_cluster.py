@@ -2,16 +2,17 @@
 
 Two Ray nodes of one core each on loopback, with two workers and two shards, against one process that is held
 to one core. The cluster's figure includes its driver, its shards and Ray's own processes, on the same two
-cores. Speed runs from the first batch to the last commit, without start-up, and is the best of the runs. The
+cores. Speed runs from the second batch to the last commit, without start-up, and is the best of the runs. The
 generated log has a million events of 200,000 users and 100,000 items (Zipf). Recall@20 is on the retail log,
-at the four cuts of the recall benchmark, as the mean of three seeds with their range. In the last row, a node
+with a run for each cut of the recall benchmark, as the mean of three seeds with their range. In the last row, a node
 is killed with SIGKILL halfway through the log.
 """
 
 import os
+import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,7 @@ from gyrec.pipeline.writer import Writer
 from gyrec.stream.batch import BATCH_EVENTS, Batch, empty_batch
 from tests.nodes import two_nodes
 
-CUTS, HORIZON, K = (0.6, 0.7, 0.8, 0.9), 0.02, 20
+CUTS, HORIZON, K, SEEDS = (0.6, 0.7, 0.8, 0.9), 0.02, 20, 3
 
 
 @contextmanager
@@ -40,12 +41,18 @@ def writing(engine, seed, memory="1GB"):
     os.sched_setaffinity(0, cores)
 
 
-def learn(writer, log):
-    started = time.perf_counter()
-    for part in log.iter_slices(BATCH_EVENTS):
-        writer.absorb(Batch(part, empty_batch().rejects, {}, 0))
+def learn(writer, log, halfway=None):
+    """Returns events a second, from the second batch on: at the first, processes load their compiled code."""
+    for done in range(0, len(log), BATCH_EVENTS):
+        part = log.slice(done, BATCH_EVENTS)
+        writer.absorb(Batch(part, empty_batch().rejects, {}, len(log) - done - len(part)))
+        if done == 0:
+            writer.commit()
+            started = time.perf_counter()
+        elif halfway and done == len(log) // 2 // BATCH_EVENTS * BATCH_EVENTS:
+            halfway()
     writer.commit()
-    return time.perf_counter() - started
+    return (len(log) - BATCH_EVENTS) / (time.perf_counter() - started)
 
 
 def recall(store, past, future):
@@ -58,42 +65,37 @@ def recall(store, past, future):
     return wanted.join(given, "user_id").select(hits / pl.col("wanted").list.len().clip(0, K)).mean().item()
 
 
-def on_retail(log, engine, seed, mishap=None):
-    """Recall, and events a second."""
-    recalls, done, seconds = [], 0, 0
-    with writing(engine, seed) as writer:
-        for cut in CUTS:
-            start, end = (log["timestamp"][int(len(log) * share)] for share in (cut, cut + HORIZON))
-            past = log.filter(pl.col("timestamp") < start)
-            if mishap and not done:
-                for part in past[: (done := len(log) // 2)].iter_slices(BATCH_EVENTS):
-                    writer.absorb(Batch(part, empty_batch().rejects, {}, 0))
-                mishap()
-            seconds, done = seconds + learn(writer, past[done:]), len(past)
-            recalls.append(recall(writer.store.path, past, log[done:].filter(pl.col("timestamp") < end)))
-        assert api.status(writer.store.path).events_learned == done
-    return np.mean(recalls), done / seconds
+def on_retail(log, engine, seed, nodes=None):
+    """Recall, and events a second before the last cut. One of the `nodes` is killed in each run."""
+    recalls = []
+    for cut in CUTS:
+        start, end = (log["timestamp"][int(len(log) * share)] for share in (cut, cut + HORIZON))
+        past = log.filter(pl.col("timestamp") < start)
+        with writing(engine, seed) as writer:
+            speed, store = learn(writer, past, nodes and nodes.kill_one), writer.store.path
+            assert api.status(store).events_learned == len(past)
+            recalls.append(recall(store, past, log[len(past) :].filter(pl.col("timestamp") < end)))
+        if nodes:
+            nodes.add()
+    return np.mean(recalls), speed
 
 
 def on_generated(engine):
     rng = np.random.default_rng(0)
     log = events(zipf(rng, 10**6, 200_000), zipf(rng, 10**6, 100_000))
     with writing(engine, 0) as writer:
-        return len(log) / learn(writer, log)
+        return learn(writer, log)
 
 
 def main():
     log = pl.read_parquet(DATA / "retail/events.parquet")
     log = log.select("user_id", "item_id", pl.col("timestamp").dt.epoch("ms"), pl.col("label") == 1)
-    runs = {"one process": [on_retail(log, "local", seed) for seed in range(3)]}
+    runs = {"one process": [on_retail(log, "local", seed) for seed in range(SEEDS)]}
     alone = on_generated("local")
-    with two_nodes() as nodes:
-        runs["two nodes"] = [on_retail(log, "ray", seed) for seed in range(3)]
+    with redirect_stdout(sys.stderr), two_nodes() as nodes:  # Ray prints the logs of a killed node
+        runs["two nodes"] = [on_retail(log, "ray", seed) for seed in range(SEEDS)]
         spread = on_generated("ray")
-        runs["two nodes, one killed"] = killed = []
-        for seed in range(3):
-            killed.append(on_retail(log, "ray", seed, nodes.kill_one))
-            nodes.add()
+        runs["two nodes, one killed"] = [on_retail(log, "ray", seed, nodes) for seed in range(SEEDS)]
     recalls, speeds = ({name: np.array(own)[:, n] for name, own in runs.items()} for n in (0, 1))
     base = recalls["one process"].mean()
     table(

@@ -10,11 +10,13 @@ the last column credits gyrec with only half of its edges.
 import logging
 import os
 import re
+import sys
 import tempfile
 from contextlib import redirect_stdout
 from functools import partial
 from logging.handlers import BufferingHandler
 from pathlib import Path
+from types import SimpleNamespace
 
 import polars as pl
 
@@ -24,6 +26,8 @@ EDGES, EPOCHS = DATA / "blogcatalog/edges.parquet", 60
 
 
 def biggraph(folder, cores):
+    # BigGraph reads its version through a module that setuptools no longer has.
+    sys.modules["pkg_resources"] = SimpleNamespace(resource_string=lambda *_: b"1.0.0")
     from torchbiggraph.config import parse_config
     from torchbiggraph.converters.import_from_tsv import convert_input_data
     from torchbiggraph.train import train

@@ -44,7 +44,7 @@ def open_engine(store: Store, settings: Settings) -> "LocalEngine | RayEngine":
 class LocalEngine(Learner):
     """The learner on the store's own tables."""
 
-    needs_commit, spread = False, None
+    needs_commit, spread, backlog = False, None, 0
 
     def __init__(self, store: Store, settings: Settings) -> None:
         super().__init__(store, load_state(store.section(SECTION)), settings.model, settings.compute)

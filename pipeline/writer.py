@@ -94,6 +94,7 @@ class Writer:
                 self._unsaved |= bool(self.learner.state.events)
             self._features.see(batch.events)
             events = self._without_erased(batch.events)
+            self.learner.backlog = batch.remaining
             self.learner.learn(self._describer.described(events))
             self.totals.events_read += len(batch.events) + len(batch.rejects)
             self.totals.events_erased += len(batch.events) - len(events)

@@ -25,7 +25,7 @@ from .crew import SPREAD, Crew
 from .worker import Round
 
 T = TypeVar("T")
-LEAST_ROUND, ROUND_GROWTH, LARGEST_SHARE = 1024, 4, 4 * BATCH_EVENTS
+LEAST_SHARE, LARGEST_SHARE, RAMP_UP, RAMP_DOWN = 1024, 4 * BATCH_EVENTS, 3, 4
 ROUNDS_AHEAD, ATTEMPTS = 2, 5
 _log = logging.getLogger(__name__)
 
@@ -35,6 +35,8 @@ class RayEngine:
         self._store, self._settings, self._layout = store, settings, store.layout
         self.state = load_state(store.section(SECTION))
         self.needs_commit = False
+        self.backlog = 0
+        """Events that the sources still hold."""
         self.moved = 0
         """Bytes of rows between the present workers and the shards, as of the last checkpoint."""
         self._crew, self._pairs = Crew(), self.state.pairs
@@ -118,7 +120,7 @@ class RayEngine:
         state = self.state
         while waiting := sum(map(len, self._waiting)):
             self._store.wait()  # for the shards to take in the last checkpoint
-            if waiting < (size := self._round_size()) and not partly:
+            if waiting < (size := self._round_size(waiting)) and not partly:
                 return
             events = pl.concat(self._waiting, how="diagonal")
             events, self._waiting = events.head(size), [events.slice(size)]
@@ -132,10 +134,16 @@ class RayEngine:
                 state.positives + int(events["label"].sum()),
             )
 
-    def _round_size(self) -> int:
-        """Young vectors move fast, so workers must agree often. Later, large rounds move each row less."""
+    def _round_size(self, waiting: int) -> int:
+        """Large rounds move each row less often, and in small ones workers drift apart less.
+
+        That matters at the start, when vectors move fast, and towards the end of a backlog, which is served.
+        """
         workers = len(self._crew.workers)
-        return min(max(self.state.events // (ROUND_GROWTH * workers), LEAST_ROUND), LARGEST_SHARE * workers)
+        size = min(
+            self.state.events // RAMP_UP, (self.backlog + waiting) // RAMP_DOWN, LARGEST_SHARE * workers
+        )
+        return max(size, LEAST_SHARE * workers)
 
     def _start(self, round_: Round) -> None:
         workers, done, calls = self._crew.workers, round_.done, []

@@ -24,7 +24,7 @@ HELD, FRESH = 1, 2
 
 class Replica:
     _absent: Keys
-    """Asked for in this round, and not there."""
+    """Asked for in this round, and not there. So is 0, which fills empty places."""
 
     def __init__(self, name: str, fields: list[Field], shards: list[Any], kernel: Worker) -> None:
         self._name, self._shards, self._kernel = name, shards, kernel
@@ -115,7 +115,7 @@ class Replica:
     def _begin_round(self) -> None:
         self._reserved: list[tuple[NDArray[np.object_], Any]] = []
         self._keys: dict[bytes, int] = {}
-        self._absent = np.empty(0, np.uint64)
+        self._absent = np.zeros(1, np.uint64)
         self._pulled: list[tuple[Slots, Records]] = []
         self._pages: list[tuple[Keys, Ints, NDArray[Any]]] = []
 
