@@ -23,11 +23,11 @@ import polars as pl
 from benchmarks.measuring import DATA, command, plot, table
 
 EDGES, EPOCHS = DATA / "blogcatalog/edges.parquet", 60
+# BigGraph, in its workers too, reads its version through a module that setuptools no longer has.
+sys.modules["pkg_resources"] = SimpleNamespace(resource_string=lambda *_: b"1.0.0")
 
 
 def biggraph(folder, cores):
-    # BigGraph reads its version through a module that setuptools no longer has.
-    sys.modules["pkg_resources"] = SimpleNamespace(resource_string=lambda *_: b"1.0.0")
     from torchbiggraph.config import parse_config
     from torchbiggraph.converters.import_from_tsv import convert_input_data
     from torchbiggraph.train import train
