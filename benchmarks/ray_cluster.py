@@ -4,8 +4,8 @@ Two Ray nodes of one core each on loopback, with two workers and two shards, aga
 to one core. The cluster's figure includes its driver, its shards and Ray's own processes, on the same two
 cores. Speed runs from the second batch to the last commit, without start-up, and is the best of the runs. The
 generated log has a million events of 200,000 users and 100,000 items (Zipf). Recall@20 is on the retail log,
-with a run for each cut of the recall benchmark, as the mean of three seeds with their range. In the last row, a node
-is killed with SIGKILL halfway through the log.
+with a run for each cut of the recall benchmark, as the mean of three seeds with their range. In the last row,
+a node is killed with SIGKILL halfway through the log.
 """
 
 import os

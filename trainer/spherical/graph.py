@@ -34,14 +34,15 @@ def fit_graph(
     The paper's pairs are the edges. By default every node starts equally many short walks, so that hubs do
     not take all the training, and a node with few edges learns from further away.
     """
-    rng, fitter, ends = np.random.default_rng(settings.seed), Fitter(settings, compute), edges.ravel()
+    fitter, ends = Fitter(settings, compute), edges.ravel()
     sums = np.zeros(len(vectors), np.float32)
     vectors[:] = kernel.first_vectors(np.arange(len(vectors), dtype=np.uint64), settings.dim, settings.seed)
     neighbours = ends[np.argsort(ends, kind="stable") ^ 1]
     starts = np.r_[0, np.cumsum(np.bincount(ends))]
     halting = 1 - THIN / (THIN + np.diff(starts))
 
-    def draw(count: int) -> tuple[Ints, Ints]:
+    def draw(done: int) -> tuple[Ints, Ints]:
+        rng, count = np.random.default_rng([settings.seed, done]), min(CHUNK, pairs - done)
         if settings.preset == "paper":
             drawn = rng.integers(len(ends), size=count)
             return ends[drawn], ends[drawn ^ 1]
@@ -49,12 +50,13 @@ def fit_graph(
         steps = rng.geometric(halting[first]).clip(max=MAX_STEPS)
         return first, _walk(first, steps, rng.random(steps.sum()), starts, neighbours)
 
-    with ThreadPoolExecutor(1, "gyrec-walks") as ahead:
-        coming = ahead.submit(draw, min(CHUNK, pairs))
-        for done in range(CHUNK, pairs + CHUNK, CHUNK):
-            (first, last), coming = coming.result(), ahead.submit(draw, max(min(CHUNK, pairs - done), 0))
-            fitter.fit([(kernel.Side(vectors, sums, first), kernel.Side(vectors, sums, last))])
-            yield min(done, pairs)
+    # All cores draw, then all learn: one thread too many would hold up a lane, and so every lane.
+    chunks = range(0, pairs, CHUNK)
+    with ThreadPoolExecutor(compute.cores, "gyrec-walks") as threads:
+        for at in range(0, len(chunks), compute.cores):
+            for first, last in list(threads.map(draw, chunks[at : at + compute.cores])):
+                fitter.fit([(kernel.Side(vectors, sums, first), kernel.Side(vectors, sums, last))])
+            yield min((at + compute.cores) * CHUNK, pairs)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     if settings.preset != "paper":
         _even_out(vectors)
