@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from kafka import TopicPartition
+from kafka.coordinator.consumer import ConsumerCoordinator
 
 from gyrec import api
 from gyrec.config.stream import InputSettings, KafkaSettings
@@ -103,6 +104,24 @@ def test_large_overlapping_shuffled_and_broken_batches(make_topic):
     pairs.produce([b"poison", batches[0][:-100], *batches], codec="lz4")
     assert sorted(reader.read(pairs.url)) == sorted(log)
     assert sorted(reader.reasons) == ["broken JSON", "not a batch of pairs"]
+
+
+def test_a_join_that_the_client_never_finishes_is_begun_again(make_topic, monkeypatch):
+    monkeypatch.setattr("gyrec.stream.kafka.clients.python._STUCK_SECONDS", 2)
+    topic, pairs = make_topic(), make_topic()
+    with closing(consumer(topic, pairs, "kafka-python")) as forwarder:
+        member = forwarder._member
+        eventually(member.partitions)
+        coordinator, assign = member._consumer._coordinator, ConsumerCoordinator._perform_assignment
+
+        def slowly(*arguments):
+            assigned = assign(coordinator, *arguments)
+            time.sleep(0.3)  # longer than a poll
+            return assigned
+
+        coordinator._perform_assignment = slowly
+        topic.admin.create_partitions({topic.name: 2})
+        eventually(lambda: len(member.partitions()) == 2, 40)
 
 
 def test_wrong_columns_commit_nothing(make_topic):

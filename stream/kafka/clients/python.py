@@ -2,9 +2,10 @@
 
 import difflib
 import logging
+import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
 from operator import attrgetter
 from typing import Any
@@ -19,6 +20,7 @@ from kafka import (
     TopicPartition,
     errors,
 )
+from kafka.structs import MemberState
 
 from ....config.stream import KafkaSettings
 from ....errors import InputError
@@ -28,6 +30,7 @@ from .options import raw_options, security
 _SECURITY = ("security_protocol", "sasl_mechanism", "sasl_plain_username", "sasl_plain_password")
 _TLS = ("ssl_cafile", "ssl_certfile", "ssl_keyfile", "ssl_password")
 _KNOWN = {*KafkaAdminClient.DEFAULT_CONFIG, *KafkaConsumer.DEFAULT_CONFIG, *KafkaProducer.DEFAULT_CONFIG}
+_STUCK_SECONDS = 30
 _READING = {"enable_auto_commit": False, "allow_auto_create_topics": False, "metrics_enabled": False}
 
 
@@ -136,6 +139,7 @@ class PythonClient:
         with self.explained():
             member = self.make(KafkaConsumer, **_READING, **beats, group_id=group, metadata_max_age_ms=5000)
             member.subscribe([self.topic])
+            member.partitions_for_topic(self.topic)  # or it would join once without them, and then again
         return _Member(self, member)
 
     def close(self) -> None:
@@ -199,11 +203,20 @@ class _Member:
 
     def _keep_polling(self) -> None:
         consumer, committed = self._consumer, self._offsets
+        seated_at = time.monotonic()
         while not self._closing:
             try:
                 consumer.pause(*consumer.assignment())
                 consumer.poll(100, 1)
                 self._share = frozenset(tp.partition for tp in consumer.assignment())
+                if consumer.group_metadata().state == MemberState.STABLE:
+                    seated_at = time.monotonic()
+                elif time.monotonic() > seated_at + _STUCK_SECONDS:
+                    # The library never finishes a join that new metadata began, if that outlasts its poll.
+                    with suppress(errors.KafkaError):  # a broker that is away cannot be told
+                        consumer.unsubscribe()
+                    consumer.subscribe([self._client.topic])
+                    seated_at = time.monotonic()
                 if (offsets := self._offsets) is not committed:
                     committed, own = offsets, {p: at for p, at in offsets.items() if p in self._share}
                     consumer.commit_async(self._client.marks(own))
