@@ -2,7 +2,8 @@
 
 Whole commands, from start to exit, held to one core and to two, with `--threads` left to find that out. Best
 of two runs. The generated log has four million events of 100,000 users and 50,000 items (Zipf). The graph is
-BlogCatalog. Starting, reading and publishing use about one core, which is why a short log gains less.
+BlogCatalog. Starting, reading and publishing use about one core, which is why a short log gains less. On a
+virtual machine, the two-core time of one and the same command can differ by 30% from one minute to the next.
 """
 
 import os
