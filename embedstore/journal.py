@@ -40,10 +40,8 @@ class Journal:
         def write() -> None:
             copied.result()  # the worker adds its part when it has done the steps before this commit
             chunks = (chunk for table in sorted(tables, key=_prefix) for chunk in table.chunks())
-            changes, small = (
-                _merged(chunks, pending),
-                sum(len(table.keys) for table in tables) < INGESTED_ROWS,
-            )
+            changes = _merged(chunks, pending)
+            small = sum(len(table.keys) for table in tables) < INGESTED_ROWS
             if not staged:
                 (self.database.write if small else self.database.ingest)(changes)
             elif small:

@@ -98,8 +98,11 @@ class Table:
         np.add.at(self["page_bytes"], added, size)
         self.info.size += len(added) * size
 
-    def changed_slots(self) -> Slots:
+    def changed_keys(self) -> Keys:
         """Since the last commit."""
+        return self.cache.keys[self._changed_slots()]
+
+    def _changed_slots(self) -> Slots:
         return np.flatnonzero(self.cache.commit[: len(self.cache.names)] == self._journal.open)
 
     def take_changes(self) -> Changed:
@@ -107,7 +110,7 @@ class Table:
         if self._sketch:
             self._sketch.save()
         self._journal.pending.update([self.stored.pack_info()])
-        slots, self.changed = self.changed_slots(), 0
+        slots, self.changed = self._changed_slots(), 0
         slots = slots[np.argsort(self.cache.keys[slots])]
         columns = {name: self[name].take(slots, axis=0) for name in self.cache.columns.keys() - self.lent}
         self._journal.worker.submit(

@@ -56,7 +56,7 @@ class LocalEngine(Learner):
         own = {name: copy.copy(getattr(self.state, name)) for name in names}
         # The rest of the state is the kernel's, and may be some steps behind.
         self.store.section(SECTION).save_later(KEY, lambda: msgspec.structs.replace(self.state, **own))
-        changed = self.items.cache.keys[self.items.changed_slots()]
+        changed = self.items.changed_keys()
         return lambda: changed
 
     def overfull(self) -> set[str]:

@@ -80,8 +80,7 @@ class Shard:
 
     def stage(self, checkpoint: int) -> Keys:
         """Returns the changed items."""
-        items = self._store.tables["items"]
-        changed = items.cache.keys[items.changed_slots()]
+        changed = self._store.tables["items"].changed_keys()
         self._store.stage(checkpoint)
         return changed
 

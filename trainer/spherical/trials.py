@@ -3,7 +3,7 @@
 import msgspec
 import numpy as np
 
-from ...arrays import Keys
+from ...arrays import Keys, match
 from ...embedstore.cache import Slots
 from ...embedstore.table import Table
 from ...ranking.score import decayed, habit_terms, newest_first, signals
@@ -51,8 +51,8 @@ def draw_trials(
     keys, pool_slots = keys[pool_slots >= 0], pool_slots[pool_slots >= 0]
     if len(keys) < 2:
         return None
-    answers = np.searchsorted(keys, taken).clip(max=len(keys) - 1)
-    fit = np.flatnonzero(keys[answers] == taken)  # newcomers too: the trending list is for them
+    answers, pooled = match(keys, taken)
+    fit = np.flatnonzero(pooled)  # newcomers too: the trending list is for them
     # One trial for each user, so that a large basket or a bot counts once.
     fit = rng.permutation(fit)
     firsts = np.unique(slots[fit], return_index=True)[1]
@@ -69,8 +69,8 @@ def draw_trials(
     contexts[given] = np.where(values >= 0, np.cumsum(values >= 0) - 1, -1)
 
     known, places = np.unique(histories, return_inverse=True)
-    found, in_pool = items.find(known), np.searchsorted(keys, known).clip(max=len(keys) - 1)
-    others = (keys[in_pool] != known) & (found >= 0)
+    found, (in_pool, pooled) = items.find(known), match(keys, known)
+    others = ~pooled & (found >= 0)
     place = np.where(others, len(keys) + np.cumsum(others) - 1, np.where(found >= 0, in_pool, -1))
     counts = decayed(items["counts"][pool_slots], items["counted_at"][pool_slots], now)
     everyone = np.concatenate([pool_slots, found[others]])
