@@ -3,7 +3,7 @@
 from ..errors import GyrecError, InputError, StoreError
 from ..pipeline.evaluation.results import Evaluation
 from ..pipeline.status import Status
-from .evaluating import evaluate_recommender
+from .evaluating import evaluate
 from .learning import Options, embed, run, train
 from .maintenance import (
     backup,
@@ -19,7 +19,7 @@ from .maintenance import (
 )
 from .operating import pairs, replay, undo_replay
 from .recommending import Recommender
-from .search import Searcher, amcad, evaluate
+from .search import Searcher, amcad, evaluate_search
 
 __all__ = [
     "Evaluation",
@@ -34,7 +34,7 @@ __all__ = [
     "backup",
     "embed",
     "evaluate",
-    "evaluate_recommender",
+    "evaluate_search",
     "export",
     "forget",
     "pairs",

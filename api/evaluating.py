@@ -10,10 +10,10 @@ from ..pipeline.progress import Progress, or_silent
 from .learning import Options, Sources, layer_of, specs
 from .maintenance import Place
 from .operating import Moment
-from .search import _span
+from .search import span_of
 
 
-def evaluate_recommender(
+def evaluate(
     sources: Sources,
     *,
     out: Sources = (),
@@ -37,7 +37,7 @@ def evaluate_recommender(
     inputs = [Path(path).expanduser() for path in [*specs(sources), *specs(catalog or ())]]
     for path in reports:
         check_report(path, inputs)
-    span = _span(since, until)
+    span = span_of(since, until)
     wanted = pl.col("timestamp").is_between(*span, closed="left") if span else pl.lit(True)
     plan = Plan(k, horizon, max_events, wanted)
     evaluation = backtest(specs(sources), layer_of(options), catalog, plan, or_silent(progress))

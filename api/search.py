@@ -36,7 +36,7 @@ def amcad(
 ) -> State:
     """Train or update the search model, and publish its indices. Under torchrun, every worker calls it."""
     layer = layer_of(options, amcad={"seed": options.get("seed"), "dim": options.get("dim")})
-    span, path = _span(since, until), Path(store)
+    span, path = span_of(since, until), Path(store)
     with assemble(resolve(layer).compute) as team:
         if not team.rank:
             return _lead(specs(sources), path, catalog, layer, span, team)
@@ -69,7 +69,7 @@ def _lead(
     return state
 
 
-def evaluate(
+def evaluate_search(
     sources: Sources,
     store: Place,
     *,
@@ -77,12 +77,10 @@ def evaluate(
     until: Moment | None = None,
     **options: Unpack[Options],
 ) -> "Figures":
-    """AUC, hit rate and nDCG of the published search index on a later log, of which it learns nothing."""
-    from ..pipeline.search import evaluation as amcad_evaluation
+    """`gyrec evaluate --store`: AUC, hit rate and nDCG of search on a later log, which it does not learn."""
+    from ..pipeline.search.evaluation import evaluate
 
-    return amcad_evaluation.evaluate(
-        specs(sources), Path(store), resolve(layer_of(options)), _span(since, until)
-    )
+    return evaluate(specs(sources), Path(store), resolve(layer_of(options)), span_of(since, until))
 
 
 class Searcher:
@@ -111,7 +109,7 @@ class Searcher:
         return found.rows.drop("request")
 
 
-def _span(since: Moment | None, until: Moment | None) -> Span | None:
+def span_of(since: Moment | None, until: Moment | None) -> Span | None:
     if since is None and until is None:
         return None
     span = (milliseconds(since, "beginning", 0), milliseconds(until, "end", 2**62))

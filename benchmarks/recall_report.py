@@ -12,7 +12,7 @@ if __name__ == "__main__":
     lines = [
         {"log": name} | row
         for name in ("retail", "movies", "news")
-        for row in rows(api.evaluate_recommender(DATA / name / "events.parquet"))
+        for row in rows(api.evaluate(DATA / name / "events.parquet"))
         if row.pop("segment") == "all users"
     ]
     table(list(lines[0]), *(line.values() for line in lines))

@@ -86,7 +86,7 @@ def _recommender(sources: list[str], options: dict[str, Any], as_json: bool) -> 
     from ..pipeline.evaluation import report
 
     with progress() as told:
-        evaluation = api.evaluate_recommender(sources, progress=told, **options)
+        evaluation = api.evaluate(sources, progress=told, **options)
     if as_json:
         print(report.as_json(evaluation), end="")
     else:
@@ -102,7 +102,7 @@ def _search(sources: list[str], store: Path, options: dict[str, Any], as_json: b
 
     from .. import api
 
-    figures = api.evaluate(sources, store, **options)
+    figures = api.evaluate_search(sources, store, **options)
     if as_json:
         print(json.dumps(figures))
     else:

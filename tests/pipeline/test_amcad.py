@@ -76,7 +76,7 @@ def store(trained, tmp_path):
 
 
 def test_it_foresees_the_next_days_clicks_on_items_and_ads(store, tmp_path):
-    figures = api.evaluate(write(tmp_path, "new", NEW), store)
+    figures = api.evaluate_search(write(tmp_path, "new", NEW), store)
     assert list(figures) == ["q2i model", "q2i served", "q2a model", "q2a served"]
     assert min(figures[name]["auc"] for name in ("q2i model", "q2a model")) > 0.9
     assert figures["q2i served"]["hit_rate@10"] > figures["q2i model"]["hit_rate@10"] > 0.5
@@ -88,7 +88,7 @@ def test_the_code_for_a_gpu_updates_a_store_as_the_compiled_kernels_do(store, tm
     api.amcad(new, store, threads=2)
     with Store(twin, StoreSettings()) as opened:
         amcad.update_search(lambda: nullcontext(opened), [str(new)], {}, Team(device="cpu"))
-    ours, theirs = (api.evaluate(new, path) for path in (store, twin))
+    ours, theirs = (api.evaluate_search(new, path) for path in (store, twin))
     for name, figures in ours.items():
         assert theirs[name] == pytest.approx(figures, abs=0.01)
 
@@ -127,7 +127,9 @@ def test_the_model_alone_finds_products_that_were_never_clicked(trained, tmp_pat
     never = pl.col("item_id").is_in([f"item-{number}" for number in range(1, 240, 5)])
     clicks = write(tmp_path, "some", OLD.filter(~never))
     api.amcad(clicks, tmp_path / "store", catalog=trained / "all.parquet", settings=SMALL)
-    figures = api.evaluate(write(tmp_path, "rest", EVENTS.filter(never)), tmp_path / "store")["q2i model"]
+    figures = api.evaluate_search(write(tmp_path, "rest", EVENTS.filter(never)), tmp_path / "store")[
+        "q2i model"
+    ]
     assert figures["hit_rate@10"] > 0.25
 
 

@@ -109,7 +109,7 @@ def nodes(launched, tmp_path_factory):
 def test_torchrun_trains_a_model_that_foresees_clicks_and_says_so_once(launched):
     folder, printed = launched
     assert re.fullmatch(r"search model published; 4,000 events read .*\n", printed)
-    assert api.evaluate(folder / "second.parquet", folder / "store")["q2i model"]["auc"] > 0.9
+    assert api.evaluate_search(folder / "second.parquet", folder / "store")["q2i model"]["auc"] > 0.9
     assert not (folder / "store" / WORK).exists()
 
 

@@ -53,6 +53,6 @@ def test_evaluation_then_counts_repeats_beside_each_users_favourites(grocer, tmp
     events = pl.read_csv(grocer.parent / "log.csv")[:3000].with_columns(
         timestamp=1_700_000_000_000 + pl.int_range(3000)
     )
-    found = api.evaluate_recommender(saved(events, tmp_path / "log.csv"), k=2, repeats=True, dim=16)
+    found = api.evaluate(saved(events, tmp_path / "log.csv"), k=2, repeats=True, dim=16)
     recall = {name: figures["recall"].value for name, figures in found.figures["all users"].items()}
     assert recall["gyrec"] > 0.9 * recall["favourites"] > 5 * recall["trending"]

@@ -192,7 +192,7 @@ def test_evaluation_finds_new_items_by_the_catalog(tmp_path):
         events.with_columns(timestamp=1_700_000_000_000 + pl.int_range(pl.len())), tmp_path / "log.csv"
     )
     without, described = (
-        api.evaluate_recommender(path, catalog=listed, **SMALL).figures["new items"]["gyrec"]["recall"].value
+        api.evaluate(path, catalog=listed, **SMALL).figures["new items"]["gyrec"]["recall"].value
         for listed in (None, saved(catalog, tmp_path / "catalog.csv"))
     )
     assert described > 2 * without > 0
@@ -297,7 +297,7 @@ def test_a_feature_that_a_topic_lacks_is_warned_of_once_and_not_evaluated(shop, 
     [warning] = [message for message in caplog.messages if "has the feature" in message]
     assert "'contry';" in warning and "device" not in warning
     with pytest.raises(InputError, match="has the feature 'contry';"):
-        api.evaluate_recommender(topic.url, features=features, **SMALL)
+        api.evaluate(topic.url, features=features, **SMALL)
 
 
 def test_the_command_says_that_a_strangers_features_count(abroad):

@@ -64,9 +64,7 @@ def test_nothing_leaks_from_the_future(tmp_path):
     """At each moment a crowd takes an item that did not exist before. No honest ranker can offer it."""
     crowds = np.arange(600) // 10
     users = np.random.default_rng(0).integers(100, size=600)
-    found = api.evaluate_recommender(
-        saved(log(users, crowds, crowds * 5 * HOUR), tmp_path / "log.csv"), **SMALL
-    )
+    found = api.evaluate(saved(log(users, crowds, crowds * 5 * HOUR), tmp_path / "log.csv"), **SMALL)
     for figures in found.figures["all users"].values():
         assert figures["recall"].high == figures["mrr"].high == 0 < figures["coverage"].value
     assert [cadence.recall.high for cadence in found.staleness.cadences.values()] == [0, 0, 0]
@@ -77,7 +75,7 @@ def test_staleness_shows_when_the_news_changes_every_hour(tmp_path):
     minutes = np.arange(3 * 24 * 60) // 5 * 5
     story = (minutes + START // 60_000 % 60) // 60
     source = saved(log(np.arange(len(minutes)), story, minutes * 60_000), tmp_path / "log.csv")
-    found = api.evaluate_recommender(source, dim=16, k=100)  # room for every story that is known
+    found = api.evaluate(source, dim=16, k=100)  # room for every story that is known
     live, hourly, daily = found.staleness.cadences.values()
     assert live.recall.value > 0.5
     assert hourly.recall.value == daily.recall.value == 0
@@ -102,8 +100,8 @@ def test_a_long_log_is_cut_to_its_latest_events_and_one_seed_gives_one_result(tm
     monkeypatch.setitem(sys.modules, "implicit", None)
     whole, latest = saved(tribes(2000), tmp_path / "a.csv"), saved(tribes(2000)[-600:], tmp_path / "b.csv")
     cut, plain = (
-        api.evaluate_recommender(whole, max_events=600, **SMALL),
-        api.evaluate_recommender(latest, **SMALL),
+        api.evaluate(whole, max_events=600, **SMALL),
+        api.evaluate(latest, **SMALL),
     )
     assert (cut.figures, cut.staleness) == (plain.figures, plain.staleness)
     assert list(cut.lift) == ["trending"]
@@ -113,7 +111,7 @@ def test_a_long_log_is_cut_to_its_latest_events_and_one_seed_gives_one_result(tm
 def test_a_log_of_minutes_has_no_staleness_and_todays_stock_does_not_count(tmp_path):
     source = saved(tribes(1000).with_columns(timestamp=START + pl.int_range(1000)), tmp_path / "log.csv")
     catalog = saved(tribes(1000).select("item_id", in_stock=False).unique(), tmp_path / "catalog.csv")
-    found = api.evaluate_recommender(source, catalog=catalog, out=tmp_path / "page.html", **SMALL)
+    found = api.evaluate(source, catalog=catalog, out=tmp_path / "page.html", **SMALL)
     assert found.staleness is None
     assert found.figures["all users"]["gyrec"]["recall"].low > 0
     assert "staleness is not measured" in (tmp_path / "page.html").read_text()
@@ -139,7 +137,7 @@ def test_refusals_name_their_cause(tmp_path, monkeypatch, events, options, cause
     (tmp_path / "logs").mkdir()
     saved(events, tmp_path / "logs/log.csv")
     with pytest.raises(api.InputError, match=cause):
-        api.evaluate_recommender("logs", **options)
+        api.evaluate("logs", **options)
 
 
 def test_the_search_model_takes_none_of_the_recommenders_options(tmp_path):
@@ -151,7 +149,7 @@ def test_ads_count_for_no_ranker(tmp_path):
     ads = events.gather_every(3).with_columns(item_id=pl.lit("banner"))
     kinds = pl.DataFrame({"item_id": ["banner", "i1", "i1"], "kind": [" Ad", "ad", "item"]})
     plain, advertised = (
-        api.evaluate_recommender(
+        api.evaluate(
             saved(rows, tmp_path / "log.csv"),
             catalog=saved(listed, tmp_path / "items.csv"),
             threads=1,
