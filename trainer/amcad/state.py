@@ -8,7 +8,7 @@ import polars as pl
 
 from ...config import Settings
 from ...config.layers import Layer, merge, resolve
-from ...errors import InputError, StoreError
+from ...errors import InputError, StoreError, other_format
 from ...stream.watermark import FUTURE_MS, Watermark
 
 FORMAT = 1
@@ -58,7 +58,7 @@ class State(msgspec.Struct):
     def adopt(self, layer: Layer) -> Settings:
         """The settings for an update: these, over those of the earlier ones."""
         if self.format != FORMAT:
-            raise StoreError(f"the store's search model has format {self.format}: upgrade gyrec")
+            raise StoreError(f"the store's search model has {other_format(self.format, FORMAT)}")
         earlier = {"amcad": self.remembered, "input": {"columns": self.columns}}
         before, settings = resolve(earlier).amcad, resolve(layer := merge(earlier, layer))
         for name in SHAPE if self.remembered else ():
