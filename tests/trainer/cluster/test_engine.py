@@ -66,12 +66,20 @@ def test_every_event_is_learned_once_through_lost_workers_shards_and_a_node(node
         ]
         assert len(set(ray.get(places))) == 2
 
+        def lose_a_worker_by(kill):
+            """Actors outlive their killing for a moment, which may be enough to finish the log."""
+            workers = engine._crew.workers
+            kill()
+            with pytest.raises(ray.exceptions.RayError):
+                eventually(lambda: not ray.get([worker.__ray_ready__.remote() for worker in workers]))
+
         def lose_a_shard_after_the_decision():
-            take_in, doomed = engine._take_in, engine._crew.shards[1]
+            take_in, checkpoint = engine._take_in, engine._layout.checkpoint
 
             def too_late():
-                if doomed in engine._crew.shards:
-                    ray.get(doomed.__ray_call__.remote(lambda _: os._exit(1)))
+                if engine._take_in is too_late and engine._layout.checkpoint > checkpoint:
+                    engine._take_in = take_in
+                    ray.get(engine._crew.shards[1].__ray_call__.remote(lambda _: os._exit(1)))
                 take_in()
 
             engine._take_in = too_late
@@ -79,9 +87,9 @@ def test_every_event_is_learned_once_through_lost_workers_shards_and_a_node(node
 
         mishaps = {
             0: writer.commit,
-            3: lambda: ray.kill(engine._crew.workers[0]),
+            3: lambda: lose_a_worker_by(nodes.kill_one),
             5: lose_a_shard_after_the_decision,
-            7: nodes.kill_one,
+            7: lambda: lose_a_worker_by(lambda: ray.kill(engine._crew.workers[0])),
         }
         for number, part in enumerate(parts):
             writer.absorb(part)
