@@ -1,5 +1,6 @@
 """A real Kafka broker: from Maven's jars where there is Java, else in a container."""
 
+import os
 import shutil
 import signal
 import socket
@@ -42,7 +43,6 @@ ssl.keystore.type=PEM
 ssl.keystore.location={folder}/broker.pem
 ssl.truststore.type=PEM
 ssl.truststore.location={folder}/ca.pem
-broker.session.timeout.ms=2000
 broker.heartbeat.interval.ms=500
 group.min.session.timeout.ms=1000
 log.dirs={folder}/data
@@ -86,9 +86,20 @@ class Broker:
 
     def start(self):
         with (log := self.folder / "broker.log").open("w") as output:
-            command = [*self._java, "kafka.Kafka", self._config]
+            # A restart waits out the last session. At first it is long, so that no stall fences the broker.
+            session = f"broker.session.timeout.ms={2000 if self._process else 60_000}"
+            command = [*self._java, "kafka.Kafka", self._config, "--override", session]
             self._process = subprocess.Popen(command, stdout=output, stderr=output)
         _wait_until_ready(self.address, self._process, log)
+
+    @contextmanager
+    def frozen(self):
+        self._process.send_signal(signal.SIGSTOP)
+        os.waitpid(self._process.pid, os.WUNTRACED)
+        try:
+            yield
+        finally:
+            self._process.send_signal(signal.SIGCONT)
 
     def kill(self):
         if self._process:

@@ -1,9 +1,10 @@
 import json
-import time
 import uuid
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from tests.running import eventually
 
 settings.register_profile(
     "gyrec", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
@@ -47,8 +48,24 @@ class Topic:
 
     def create(self, partitions):
         self.admin.create_topics({self.name: {"num_partitions": partitions, "replication_factor": 1}})
-        while len(self.admin.describe_topics([self.name])[0]["partitions"]) < partitions:
-            time.sleep(0.02)
+        self._await_leaders(partitions)
+
+    def grow(self, partitions):
+        self.admin.create_partitions({self.name: partitions})
+        self._await_leaders(partitions)
+
+    def delete(self):
+        self.admin.delete_topics([self.name])
+        eventually(lambda: self.name not in self.admin.list_topics())
+
+    def _await_leaders(self, partitions):
+        """The controller answers before the broker has heard of the change."""
+        from kafka import TopicPartition
+        from kafka.errors import KafkaError
+
+        ends = {TopicPartition(self.name, partition): -1 for partition in range(partitions)}
+        eventually(lambda: len(self.admin.describe_topics([self.name])[0]["partitions"]) == partitions)
+        eventually(lambda: self.admin.list_partition_offsets(ends), despite=KafkaError)
 
     def produce(self, messages, partition=None, timestamp_ms=None, codec="none"):
         """Dicts go as JSON; bytes and None as they are; a tuple is a key and one of those."""

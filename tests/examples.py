@@ -15,7 +15,6 @@ from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 
-import httpx
 import polars as pl
 from typer.testing import CliRunner
 
@@ -23,7 +22,7 @@ from gyrec.cli import app
 from gyrec.config.layers import gather
 from gyrec.synthetic.shop import generate_shop
 from tests.broker import free_ports
-from tests.running import eventually, started
+from tests.running import client_of, eventually, started
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^ *(<!-- not run: [^\n]+ -->\s*)?```(\w*)\n(.*?)^ *```$", re.M | re.S)
@@ -138,7 +137,8 @@ class Reader(ExitStack):
         while "serving on" not in said:
             said += (line := process.stderr.readline())
             assert line, said
-        eventually(lambda: httpx.get(f"http://localhost:{port}/readyz", trust_env=False).is_success)
+        with client_of(f"http://localhost:{port}") as client:
+            eventually(lambda: client.get("/readyz").is_success)
 
     def _stop(self, port):
         running, process = self._servers.pop(port)

@@ -1,5 +1,9 @@
 """Small generated logs, and a store's whole content for comparing two stores."""
 
+import os
+from contextlib import suppress
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 
@@ -42,4 +46,10 @@ def contents(store):
 
 
 def files(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    """Their contents. A running trainer may remove some while they are being listed."""
+    found = {}
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):
+                found[Path(parent, name)] = Path(parent, name).read_bytes()
+    return found

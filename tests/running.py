@@ -6,11 +6,25 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import httpx
 
 COMMAND = [sys.executable, "-m", "gyrec.cli"]
+PATIENCE_SECONDS = 120
+HELD = """
+import select, sys
+from gyrec.cli import main
+from gyrec.pipeline.writer import Writer
+
+def absorb(self, batch, absorb=Writer.absorb):
+    while not (batch.remaining or select.select([sys.stdin], [], [], 0.05)[0]):
+        pass
+    absorb(self, batch)
+
+Writer.absorb = absorb
+main()
+"""
 # A shell starts background jobs with SIGINT ignored, and the commands would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -35,9 +49,12 @@ def status(store):
 
 
 @contextmanager
-def started(*arguments, **options):
-    process = subprocess.Popen([*COMMAND, *map(str, arguments)], stderr=subprocess.PIPE, text=True, **options)
-    with process:
+def started(*arguments, held=False, **options):
+    """If `held`, it learns its last batch only once its standard input is closed, so it cannot end first."""
+    command = [*([sys.executable, "-c", HELD] if held else COMMAND), *map(str, arguments)]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
+    ) as process:
         try:
             yield process
         finally:
@@ -53,14 +70,21 @@ def serving(*arguments, **options):
             line = process.stderr.readline()
             assert line, said
             said += line
-        with httpx.Client(base_url=found[1], timeout=60, trust_env=False) as client:
+        with client_of(found[1]) as client:
             yield process, client
 
 
-def eventually(attempt, seconds=90):
-    """The first true result."""
-    deadline = time.monotonic() + seconds
-    while not (result := attempt()):
-        assert time.monotonic() < deadline, "it never happened"
+def client_of(url):
+    """It waits for kernels to be compiled. Threads must not share it: one may close another's connection."""
+    return httpx.Client(base_url=url, timeout=PATIENCE_SECONDS, trust_env=False)
+
+
+def eventually(attempt, despite=()):
+    """The first true result. The errors of `despite` count as not yet."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(despite):
+            if result := attempt():
+                return result
         time.sleep(0.05)
-    return result
+    raise AssertionError("it never happened")

@@ -43,13 +43,13 @@ class Live:
     def consume(self) -> None:
         """Until `stop` is set, or any part fails."""
         self._duty.work()
-        self._crew.raise_failure()
 
     def close(self) -> None:
-        """Commits, and publishes that commit."""
+        """Commits, publishes that commit, and raises the first failure of any thread."""
         with uninterrupted():
             self._opened.close()
         self._duty.publish()
+        self._crew.raise_failure()
 
     def __enter__(self) -> Self:
         return self

@@ -36,8 +36,9 @@ def serve(
         workers: dict[Connection, BaseProcess] = {}
 
         def start(count: int) -> None:
-            new = dict(_spawn(store, listener, access, prepare) for _ in range(count))
-            workers.update(new)
+            with uninterrupted():  # or a worker would be left half started
+                new = dict(_spawn(store, listener, access, prepare) for _ in range(count))
+                workers.update(new)
             for pipe in new:
                 _await_start(pipe)
 

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from importlib.resources import files
 from itertools import count
 
-import httpx
 import yaml
 
 from gyrec import api
@@ -17,7 +16,7 @@ from gyrec.monitoring.health import Health
 from gyrec.synthetic.marketplace import marketplace
 from gyrec.trainer.amcad import training
 from tests.broker import free_ports
-from tests.running import eventually, serving
+from tests.running import client_of, eventually, serving
 
 MONITORING = files("gyrec.monitoring")
 
@@ -33,7 +32,7 @@ def prometheus(folder, target):
     ) as p:
         try:
             assert any(b"Server is ready" in line for line in p.stderr)
-            with httpx.Client(base_url=f"http://{address}/api/v1", trust_env=False) as client:
+            with client_of(f"http://{address}/api/v1") as client:
                 yield lambda query: client.get("/query", params={"query": query}).json()["data"]["result"]
         finally:
             p.kill()
@@ -67,7 +66,7 @@ def test_all_that_the_dashboard_and_the_alerts_ask_for_has_data(make_topic, tmp_
         prometheus(tmp_path, client.base_url.netloc.decode()) as ask,
     ):
         try:
-            eventually(all_answered, 45)
+            eventually(all_answered)
         finally:
             print("unanswered:", queries)
         lint = subprocess.run(["promtool", "check", "metrics"], input=client.get("/metrics").content)

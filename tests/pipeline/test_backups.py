@@ -8,9 +8,10 @@ from tests.running import eventually, gyrec, refusal, started
 
 def test_a_backup_taken_while_training_goes_on_to_the_same_result(tmp_path):
     path, store = saved(churning(200_000), tmp_path / "log.parquet"), tmp_path / "store"
-    with started("train", path, "--store", store, "--memory", "4MB", "--dim", 32) as process:
+    with started("train", path, "--store", store, "--memory", "4MB", "--dim", 32, held=True) as process:
         eventually(lambda: (store / "gyrec.json").exists() and api.status(store).events_learned)
         api.backup(store, tmp_path / "backup")
+        process.stdin.close()
         assert process.wait() == 0
     gyrec("restore", tmp_path / "backup", "--store", tmp_path / "restored")
     assert 0 < api.status(tmp_path / "restored").events_learned < 200_000

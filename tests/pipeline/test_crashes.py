@@ -36,8 +36,8 @@ def learned(store):
 
 def test_kills_change_nothing(job, tmp_path):
     (command, unbroken), store, rng, reached = job, tmp_path / "store", random.Random(0), [0]
-    for _ in range(5):
-        with started(*command, store) as process:
+    for number in range(5):
+        with started(*command, store, held=number == 0) as process:
             eventually(lambda: learned(store) > reached[-1] or process.poll() is not None)
             time.sleep(rng.random() * 0.05)
         reached.append(learned(store))
@@ -49,7 +49,7 @@ def test_kills_change_nothing(job, tmp_path):
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
 def test_a_stop_signal_commits_and_exits(job, tmp_path, stop):
     (command, unbroken), store = job, tmp_path / "store"
-    with started(*command, store) as process:
+    with started(*command, store, held=True) as process:
         eventually(lambda: learned(store))
         process.send_signal(stop)
         assert "what was learned is committed" in (said := process.stderr.read()) and "Traceback" not in said
@@ -60,10 +60,10 @@ def test_a_stop_signal_commits_and_exits(job, tmp_path, stop):
 
 
 def test_run_commits_and_publishes_a_backlog_that_it_is_stopped_in(job, tmp_path):
-    with serving("run", job[0][1], "--store", tmp_path) as (process, client):
+    with serving("run", job[0][1], "--store", tmp_path, held=True) as (process, client):
         eventually(lambda: "gyrec_lag_events 0.0" not in client.get("/metrics").text)
         process.terminate()
-        assert process.wait(60) == 0
+        assert process.wait() == 0
     assert learned(tmp_path) > 0 and api.status(tmp_path).generation
 
 

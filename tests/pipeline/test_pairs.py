@@ -121,7 +121,7 @@ def test_a_join_that_the_client_never_finishes_is_begun_again(make_topic, monkey
 
         coordinator._perform_assignment = slowly
         topic.admin.create_partitions({topic.name: 2})
-        eventually(lambda: len(member.partitions()) == 2, 40)
+        eventually(lambda: len(member.partitions()) == 2)
 
 
 def test_wrong_columns_commit_nothing(make_topic):

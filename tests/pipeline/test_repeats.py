@@ -1,11 +1,10 @@
-import httpx
 import numpy as np
 import polars as pl
 import pytest
 
 from gyrec import api
 from tests.logs import HOUR, log, saved
-from tests.running import gyrec
+from tests.running import client_of, gyrec
 
 USERS, ITEMS = 60, 300
 
@@ -35,7 +34,7 @@ def test_staples_come_first_in_the_order_of_how_often_they_are_bought(grocer):
 
 def test_a_request_overrides_the_store_and_the_store_remembers(grocer, tmp_path):
     had = set(pl.read_csv(path := grocer.parent / "log.csv").filter(user_id="u1")["item_id"])
-    with api.run([], grocer) as url, httpx.Client(base_url=url, trust_env=False) as client:
+    with api.run([], grocer) as url, client_of(url) as client:
         first = client.get("/v1/recommend?user=u1&explain=true").json()["items"][0]
         new = client.post("/v1/recommend", json={"users": ["u1"], "k": 1000, "repeats": False}).json()
     assert first["item_id"] == first["why"][0]["key"] == "i1"

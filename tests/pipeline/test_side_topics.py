@@ -1,9 +1,7 @@
 import json
 
-import httpx
-
 from gyrec import api
-from tests.running import eventually
+from tests.running import client_of, eventually
 from tests.stream.reading import START, messages
 
 SMALL = {"dim": 8, "memory": "16MB"}
@@ -56,12 +54,12 @@ def test_a_catalog_topic_lists_and_withdraws_items(make_topic, tmp_path, kafka_c
     assert "2 records of the catalog topic" in caplog.text
 
     def served():
-        answer = httpx.get(f"{url}/v1/recommend?user=new", trust_env=False).json()
+        answer = client.get("/v1/recommend?user=new").json()
         return {
             item["item_id"]: item.get("title") for item in answer["items"] if item["item_id"] in ("i1", "i2")
         }
 
-    with api.run(topic.url, store, **options) as url:
+    with api.run(topic.url, store, **options) as url, client_of(url) as client:
         assert served() == {"i1": "Teapot"}
         items.produce([("i1", None), ("i2", {"title": "Mug"})])
         eventually(lambda: served() == {"i2": "Mug"})

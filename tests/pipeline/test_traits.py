@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import httpx
 import numpy as np
 import polars as pl
 import pytest
@@ -20,7 +19,7 @@ from gyrec.serving.recommender import Recommender
 from gyrec.stream.batch import empty_batch
 from gyrec.synthetic.shop import generate_shop
 from tests.logs import contents, log, saved
-from tests.running import eventually, gyrec
+from tests.running import client_of, eventually, gyrec
 
 SMALL = {"dim": 16, "threads": 1}
 UNSOLD = [f"sku-{n}" for n in range(40, 48)]
@@ -79,7 +78,7 @@ def test_an_item_listed_while_running_is_served_until_it_is_forgotten(shop, tmp_
     new = pl.DataFrame({"item_id": ["new", "blank"], "title": ["Hammock, TENT", "zzz"]})
     with (
         api.run([], store, settings={"index": {"interval": 0.1}}) as url,
-        httpx.Client(base_url=url, trust_env=False) as client,
+        client_of(url) as client,
     ):
         api.update_catalog(saved(new, tmp_path / "new.csv"), store)
         found = eventually(lambda: client.get("/v1/similar?item=new&k=5").json().get("items"))
@@ -240,7 +239,7 @@ def test_a_value_that_one_user_has_shown_learns_nothing_and_none_is_stored(abroa
 
 def test_posted_events_bring_their_features(abroad, tmp_path):
     api.replay(abroad.parent / "log.csv", store := tmp_path / "store", features=["country"], **SMALL)
-    with api.run([], store) as url, httpx.Client(base_url=url, trust_env=False) as client:
+    with api.run([], store) as url, client_of(url) as client:
 
         def ask(**query):
             return shelves(

@@ -1,13 +1,13 @@
 import shutil
 from contextlib import contextmanager
 
-import httpx
 import polars as pl
 import pytest
 
 from gyrec import api
 from gyrec.synthetic.shop import generate_shop
 from gyrec.trainer.amcad import training
+from tests.running import client_of
 
 MARKUP = '<img src=x onerror="window.ran=1"><b id=planted>'
 
@@ -43,10 +43,7 @@ def running():
     @contextmanager
     def run(store, **http):
         settings = {"http": http, "index": {"interval": 0.1}}
-        with (
-            api.run([], store, settings=settings) as url,
-            httpx.Client(base_url=url, trust_env=False, timeout=60) as client,
-        ):
+        with api.run([], store, settings=settings) as url, client_of(url) as client:
             yield client
 
     return run

@@ -8,7 +8,7 @@ from pathlib import Path
 import httpx
 
 from gyrec import api
-from tests.running import eventually, refusal, serving
+from tests.running import client_of, eventually, refusal, serving
 
 CLOSE = {"Connection": "close"}  # each request may then reach another worker
 
@@ -33,15 +33,16 @@ def counted(client):
 def test_workers_swap_generations_with_no_failed_request_and_count_as_one(store):
     done, generations = threading.Event(), []
 
-    def keep_asking(client):
-        while not done.is_set():
-            answer = client.get("/v1/recommend?user=shopper-1", headers=CLOSE).raise_for_status().json()
-            assert len(answer["items"]) == 10
-            generations.append(answer["generation"])
+    def keep_asking(url):
+        with client_of(url) as own:
+            while not done.is_set():
+                answer = own.get("/v1/recommend?user=shopper-1", headers=CLOSE).raise_for_status().json()
+                assert len(answer["items"]) == 10
+                generations.append(answer["generation"])
 
     with serving("serve", "--store", store, "--workers", 2) as (process, client):
         with ThreadPoolExecutor(4) as threads:
-            asking = [threads.submit(keep_asking, client) for _ in range(4)]
+            asking = [threads.submit(keep_asking, client.base_url) for _ in range(4)]
             try:
                 for number in range(2, 8):
                     api.publish(store)

@@ -193,14 +193,17 @@ def test_following_a_log_through_growth_and_rotation(log, tmp_path):
 
 def test_following_a_folder_survives_an_unusable_file(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "_SETTLED_SECONDS", -1)
-    monkeypatch.setattr(files, "STILL_SECONDS", 0.3)
+    monkeypatch.setattr(files, "STILL_SECONDS", 3600)
     reader = Reader()
     with reader.open(tmp_path, follow=True) as source:
         batches = source.batches()
         assert reader.wait_for(batches, 0) == []
         (tmp_path / "a.csv").write_text("some,other\n1,2\n")
         (tmp_path / "b.csv").write_text(HEADER + lines(events(0, 5)).rstrip())
-        assert reader.wait_for(batches, 5) == events(0, 5)
+        assert reader.wait_for(batches, 4) == events(0, 4)
+        with monkeypatch.context() as later:
+            later.setattr(files, "STILL_SECONDS", -3600)
+            assert reader.wait_for(batches, 1) == events(4, 5)
         shutil.copy(tmp_path / "b.csv", tmp_path / "c.csv")
         append(tmp_path / "b.csv", "\n" + lines(events(5, 7)))
         assert reader.wait_for(batches, 2) == events(5, 7)

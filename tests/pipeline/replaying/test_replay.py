@@ -2,7 +2,6 @@ import signal
 import threading
 from collections import Counter
 
-import httpx
 import pytest
 from kafka import TopicPartition
 
@@ -12,7 +11,7 @@ from gyrec.pipeline import promotion
 from gyrec.stream import history
 from gyrec.synthetic.marketplace import marketplace
 from gyrec.trainer.amcad import training
-from tests.running import eventually, gyrec, refusal, started
+from tests.running import client_of, eventually, gyrec, refusal, started
 from tests.stream.reading import START, events, messages, save
 
 SMALL = {"dim": 8, "memory": "16MB"}
@@ -107,14 +106,14 @@ def test_promotion_under_a_running_trainer_fails_no_request_and_keeps_erasures(t
     answers, done = Counter(), threading.Event()
 
     def learned():
-        return httpx.get(f"{url}/v1/status", trust_env=False).json()["events_read"]
+        return watcher.get("/v1/status").json()["events_read"]
 
     def ask():
-        with httpx.Client(base_url=url, trust_env=False) as client:
+        with client_of(url) as client:
             while not done.wait(0.005):
                 answers[client.get("/v1/recommend?user=u2").status_code] += 1
 
-    with api.run(topic.url, store) as url:
+    with api.run(topic.url, store) as url, client_of(url) as watcher:
         (asking := threading.Thread(target=ask)).start()
         try:
             kept = [event for event in events(100, 300) if event[0] != "u1"]

@@ -1,6 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import pytest
 
 from gyrec import api
@@ -8,7 +7,7 @@ from gyrec.errors import InputError
 from gyrec.pipeline.running import duty
 from gyrec.pipeline.running.live import Live
 from gyrec.stream.kafka.clients.contract import KafkaFailure
-from tests.running import eventually, refusal, serving
+from tests.running import client_of, eventually, refusal, serving
 from tests.stream.reading import START, events, messages, save
 
 EVENT = [{"user_id": "u", "item_id": "a"}]
@@ -68,7 +67,7 @@ def test_a_standby_serves_while_its_sources_fail_and_says_each_cause_once(tmp_pa
         with pytest.raises(KafkaFailure):
             Live([str(file)], place, layer, None, standby=standby)
     with Live([str(file)], store, layer, None, standby=True) as live, ThreadPoolExecutor(1) as thread:
-        with httpx.Client(base_url=live.url, trust_env=False) as client:
+        with client_of(live.url) as client:
             assert client.get("/v1/recommend?user=u1").is_success
             consuming = thread.submit(live.consume)
             try:

@@ -1,7 +1,7 @@
-import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 
 from gyrec import api
@@ -10,7 +10,7 @@ from gyrec.pipeline.running import intake
 from gyrec.pipeline.writer import Writer
 from gyrec.serving.http.guard import MAX_BODY_BYTES
 from gyrec.serving.http.schemas import MAX_EVENTS
-from tests.running import eventually, serving, status
+from tests.running import client_of, eventually, serving, status
 
 JSON = {"Content-Type": "application/json"}
 
@@ -57,7 +57,8 @@ def test_concurrent_posts_share_commits_and_each_hears_of_its_own_rejects(client
 
     def send(good):
         events = [{"user_id": f"u{good}", "item_id": f"sku-{n}"} for n in range(good)]
-        return client.post("/v1/events", json=[*events, {"user_id": "u"}, 7]).json()
+        with client_of(client.base_url) as own:
+            return own.post("/v1/events", json=[*events, {"user_id": "u"}, 7]).json()
 
     with ThreadPoolExecutor(12) as threads:
         for good, receipt in enumerate(threads.map(send, range(1, 13)), 1):
@@ -104,16 +105,17 @@ def test_a_failed_commit_is_never_acknowledged(running, store, monkeypatch):
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM])
 def test_every_acknowledged_event_survives_a_stop(store, stop):
-    before, acknowledged = api.status(store).events_learned, []
+    before, acknowledged, connected = api.status(store).events_learned, [], set()
 
-    def keep_posting(client, user):
-        with pytest.raises(Exception, match=re.compile("disconnected|refused|reset|pipe", re.I)):
+    def keep_posting(url, user):
+        with client_of(url) as client, pytest.raises((httpx.NetworkError, httpx.RemoteProtocolError)):
             while True:
                 acknowledged.append(post(client, (user, "sku-2")).json()["accepted"])
+                connected.add(user)
 
     with serving("run", "--store", store) as (process, client), ThreadPoolExecutor(4) as threads:
-        posting = [threads.submit(keep_posting, client, f"u{n}") for n in range(4)]
-        eventually(lambda: len(acknowledged) > 30)
+        posting = [threads.submit(keep_posting, client.base_url, f"u{n}") for n in range(4)]
+        eventually(lambda: len(acknowledged) > 30 and len(connected) == 4)
         process.send_signal(stop)
         assert process.wait() == (0 if stop == signal.SIGTERM else -stop)
         for each in posting:

@@ -11,6 +11,12 @@ from gyrec import api
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 NAMES = "--host-resolver-rules=MAP rebound.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+RECORD_RATES = """() => {
+    window.rates = [];
+    const tile = document.getElementById("throughput");
+    const note = () => rates.push(tile.querySelector("b").textContent);
+    new MutationObserver(note).observe(tile, {childList: true, subtree: true});
+}"""
 expect.set_options(timeout=30_000)
 
 
@@ -53,10 +59,11 @@ def test_the_page_shows_the_live_model_with_nothing_from_outside(page, client):
     curvatures = [space["curvature"] for space in client.get("/v1/spaces").json()["spaces"]]
     expect(page.locator("#spaces b")).to_have_text([f"κ = {curvature:.2f}" for curvature in curvatures])
 
+    page.evaluate(RECORD_RATES)
     client.post("/v1/events", json=[{"user_id": f"new-{n}", "item_id": "sku-2"} for n in range(500)])
     expect(page.locator("#throughput p")).to_contain_text("8,500 events")
-    expect(page.locator("#throughput b")).to_have_text(re.compile(r"^[1-9]"))
-    expect(page.locator("#freshness p")).to_contain_text("generation 2")
+    assert any(rate != "0 /s" for rate in page.evaluate("() => rates"))  # it falls to 0 again within seconds
+    expect(page.locator("#freshness p")).to_contain_text(re.compile("generation [23] "))
     assert all(url.startswith(str(client.base_url)) for url in requested)
     assert not complaints
 

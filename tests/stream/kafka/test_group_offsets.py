@@ -1,4 +1,3 @@
-import signal
 from contextlib import closing
 
 import pytest
@@ -10,20 +9,13 @@ from tests.running import eventually
 
 
 def test_confluent_outlives_a_commit_that_times_out(own_broker, make_topic):
-    topic = make_topic()
+    topic, hasty = make_topic(), KafkaSettings(client="confluent", timeout=0.5)
 
     def stored():
-        try:
-            client.set_group_offsets(topic.name, {0: 2})
-            return client.group_offsets(topic.name)
-        except KafkaFailure:
-            return None
+        client.set_group_offsets(topic.name, {0: 2})
+        return client.group_offsets(topic.name)
 
-    with closing(connect(topic.url, KafkaSettings(client="confluent", timeout=0.5))) as client:
-        own_broker._process.send_signal(signal.SIGSTOP)
-        try:
-            with pytest.raises(KafkaFailure):
-                client.set_group_offsets(topic.name, {0: 2})
-        finally:
-            own_broker._process.send_signal(signal.SIGCONT)
-        assert eventually(stored) == {0: 2}
+    with closing(eventually(lambda: connect(topic.url, hasty), despite=KafkaFailure)) as client:
+        with own_broker.frozen(), pytest.raises(KafkaFailure):
+            client.set_group_offsets(topic.name, {0: 2})
+        assert eventually(stored, despite=KafkaFailure) == {0: 2}

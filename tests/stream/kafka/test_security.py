@@ -1,9 +1,12 @@
+import re
+
 import pytest
 import trustme
 
 from gyrec.config.layers import gather, resolve
 from gyrec.errors import InputError
 from tests.broker import KEY_PASSWORD, PASSWORD, USER
+from tests.running import eventually
 from tests.stream.reading import Reader, events, messages
 
 
@@ -20,6 +23,17 @@ def read(own_broker, make_topic, kafka_client):
     return through
 
 
+def refusal(attempt, cause):
+    """An attempt that times out before the broker has refused it is made again."""
+
+    def named():
+        with pytest.raises(InputError) as refused:
+            attempt()
+        return re.search(cause, str(refused.value)) and refused.value
+
+    return eventually(named)
+
+
 def test_tls_and_mutual_tls(read, own_broker):
     assert read("TLS") == events(0, 3)
     own = {"cert_file": f"{own_broker.folder}/client.pem", "key_file": f"{own_broker.folder}/client.key"}
@@ -32,8 +46,7 @@ def test_tls_and_mutual_tls(read, own_broker):
 
 def test_a_broker_of_another_authority_is_not_trusted(read, tmp_path):
     trustme.CA().cert_pem.write_to_path(tmp_path / "other.pem")
-    with pytest.raises(InputError, match="certificate verify failed"):
-        read("TLS", ca_file=str(tmp_path / "other.pem"), timeout=1)
+    refusal(lambda: read("TLS", ca_file=str(tmp_path / "other.pem"), timeout=1), "certificate verify failed")
 
 
 def test_sasl_with_secrets_from_a_file_and_the_environment(read, tmp_path, monkeypatch):
@@ -46,9 +59,9 @@ def test_sasl_with_secrets_from_a_file_and_the_environment(read, tmp_path, monke
 
 
 def test_a_wrong_password_is_named_but_never_shown(read, caplog, capfd):
-    with pytest.raises(InputError, match=r"[Aa]uthentication fail") as refused:
-        read("SASL", sasl="PLAIN", username=USER, password="not-that-one", timeout=2)
-    assert "not-that-one" not in f"{refused.value}{caplog.text}{capfd.readouterr()}"
+    login = {"sasl": "PLAIN", "username": USER, "password": "not-that-one"}
+    error = refusal(lambda: read("SASL", **login, timeout=1), "[Aa]uthentication fail")
+    assert "not-that-one" not in f"{error}{caplog.text}{capfd.readouterr()}"
 
 
 def test_raw_options_reach_the_client(read, own_broker, kafka_client, monkeypatch):

@@ -1,6 +1,5 @@
 import json
 import socket
-import time
 from contextlib import ExitStack
 
 import pytest
@@ -10,6 +9,7 @@ from msgspec.structs import replace
 from gyrec.config.stream import KafkaSettings
 from gyrec.errors import InputError
 from gyrec.stream.kafka import merge
+from gyrec.stream.kafka.clients.contract import KafkaFailure
 from tests.running import eventually
 from tests.stream.reading import START, Reader, events, messages, save
 
@@ -101,7 +101,7 @@ def lose_records(topic):
 
 
 def make_again(topic):
-    topic.admin.delete_topics([topic.name])
+    topic.delete()
     topic.create(1)
     topic.produce(messages(10, 20))
 
@@ -127,11 +127,10 @@ def test_following_files_then_a_topic_that_gains_partitions_and_is_deleted(read_
     with reader.open(topic.url, save(tmp_path / "past.csv", events(0, 5)), follow=True) as source:
         batches = source.batches()
         assert reader.wait_for(batches, 10) == events(0, 10)
-        topic.admin.create_partitions({topic.name: 2})
-        time.sleep(0.3)
+        topic.grow(2)
         topic.produce(messages(10, 15), partition=1)
         assert reader.wait_for(batches, 5) == events(10, 15)
-        topic.admin.delete_topics([topic.name])
+        topic.delete()
         with pytest.raises(InputError, match="deleted"):
             reader.wait_for(batches, 1)
 
@@ -201,7 +200,11 @@ def test_a_broker_restart_is_reported_and_loses_nothing(own_broker, make_topic):
     )
     topic.produce(messages(0, 5))
     with ExitStack() as opened:
-        sources = [opened.enter_context(reader.open(topic.url, follow=True)).batches() for reader in readers]
+
+        def follow(reader):  # a second is short for a busy broker
+            return eventually(lambda: opened.enter_context(reader.open(topic.url, follow=True)), KafkaFailure)
+
+        sources = [follow(reader).batches() for reader in readers]
         assert list(map(Reader.wait_for, readers, sources, [5, 5])) == [events(0, 5)] * 2
         own_broker.kill()
         try:
