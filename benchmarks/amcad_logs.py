@@ -19,9 +19,11 @@ from gyrec.indexer.generations import Generations
 from gyrec.pipeline.search.evaluation import evaluate_clicks
 from gyrec.pipeline.search.reading import read_catalog
 from gyrec.pipeline.search.update import update_search
+from gyrec.stream.batch import BATCH_EVENTS
 from gyrec.synthetic.marketplace import marketplace
 from gyrec.trainer.amcad import clicks
 from gyrec.trainer.amcad.graph import build_graph
+from gyrec.trainer.amcad.pile import Pile
 from gyrec.trainer.amcad.team import Team
 
 LOGS = ("real", "generated")
@@ -62,9 +64,9 @@ def clicks_in(events, catalog):
 
 
 def graph_of(events, catalog):
-    now, settings = events["timestamp"].max(), AmcadSettings()
-    edges = clicks.edges_of(clicks_in(events, catalog), settings.session_minutes)
-    return build_graph(clicks.merge(edges, now, settings), catalog, now, settings)
+    now, settings, folder = events["timestamp"].max(), AmcadSettings(), Path(tempfile.gettempdir())
+    visits = Pile("visit", folder, (clicks_in(batch, catalog) for batch in events.iter_slices(BATCH_EVENTS)))
+    return build_graph(clicks.renew((), visits, now, settings, folder), catalog, now, settings, folder)
 
 
 def train(path, events, catalog, team=None, **settings):

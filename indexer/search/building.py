@@ -60,7 +60,7 @@ def build_search_index(
     draft.append("prior", model.prior.astype(np.float32))
     _put(draft, "weights", model.weights)
     _put(draft, "encoding", model.encoding._asdict())
-    _put_matrix(draft, "clicks", model.clicks[spans[0]])
+    _put_matrix(draft, "clicks", model.clicks)
     _index_texts(draft, model, spans)
     return facts
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import polars as pl
@@ -25,18 +26,18 @@ Figures = dict[str, dict[str, float]]
 
 def evaluate(sources: Sequence[str], store: Path, settings: Settings, span: Span | None) -> Figures:
     search = Searcher(store).view.search
-    reading = read_clicks(sources, store, settings, {}, search.ids("ads"), during(span))
-    return evaluate_clicks(search.index.generation, reading.clicks)
+    with TemporaryDirectory(prefix="gyrec-") as folder:
+        reading = read_clicks(sources, store, settings, {}, search.ids("ads"), during(span), Path(folder))
+        if not reading.searched:
+            raise InputError(NO_QUERIES)
+        return evaluate_clicks(search.index.generation, pl.concat(reading.clicks))
 
 
 def evaluate_clicks(
     generation: Generation, clicks: pl.DataFrame, cutoffs: tuple[int, ...] = CUTOFFS, *, served: bool = True
 ) -> Figures:
     """For Q2I and Q2A, where there are such clicks: the distance alone, and search as it is served."""
-    counts = clicks.drop_nulls("query").group_by("query", "node").len("clicks")
-    counts = counts.cast({pl.Categorical: pl.String}).sort("query", "node")
-    if counts.is_empty():
-        raise InputError(NO_QUERIES)
+    counts = clicks.drop_nulls("query").group_by("query", "node").len("clicks").sort("query", "node")
     searches = {"model": Search(generation, MODEL_ALONE)} | (
         {"served": Search(generation, SERVED)} if served else {}
     )

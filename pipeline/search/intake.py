@@ -1,8 +1,9 @@
 """The first half of an update: what is new joins what is stored, and becomes a graph."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import polars as pl
 
@@ -21,8 +22,10 @@ _log = logging.getLogger(__name__)
 
 @dataclass
 class Inputs:
-    packed: dict[str, list[bytes]]
-    """The edges and the catalog, to be committed with the `positions`."""
+    """What an update commits before it trains."""
+
+    edges: Iterable[pl.DataFrame]
+    catalog: pl.DataFrame
     positions: dict[str, bytes]
     elapsed: int
     """Event time since the last update."""
@@ -35,41 +38,41 @@ def take_in(
     state: State,
     changes: pl.DataFrame | None,
     span: Span | None,
+    folder: Path,
     *,
     growing: bool,
 ) -> tuple[Graph, Inputs] | None:
     """Moves `state` on. If that leaves nothing to learn or publish, it is committed at once."""
     with borrow() as store:
         path, positions = store.path, stored.load_positions(store)
-        packed = {name: stored.load_frame(store, name) for name in ("edges", "catalog")}
-    amcad, listed = settings.amcad, stored.unpack(packed["catalog"], CATALOG_SCHEMA)
+        listed = pl.concat([CATALOG_SCHEMA.to_frame(), *stored.load_catalog(store)])
     catalog = whole_catalog(path, listed, changes)
     ads = catalog.filter(kind="ad")["item_id"]
-    reading = read_unlearned(sources, path, settings, positions, ads, span, state.spans, growing=growing)
-    if len(reading.clicks) and not reading.clicks["query"].count():
+    reading = read_unlearned(
+        sources, path, settings, positions, ads, span, state.spans, folder, growing=growing
+    )
+    if reading.clicked and not reading.searched:
         if not growing:
             raise InputError(NO_QUERIES)
         _log.warning("search leaves the latest events for its next update: %s", NO_QUERIES)
-        reading = Reading.empty()
-    if span and len(reading.events):
+        reading = Reading(folder)
+    if span and reading.events:
         state.spans.append(LearnedSpan(span, reading.positions))
     moved, unlearned = {} if span else reading.positions, int(not state.progress.done)
-    edges = clicks.edges_of(reading.clicks, amcad.session_minutes)
-    elapsed = state.advance(reading.clicks, learns=len(edges) > 0)
-    state.events_read += len(reading.events)
+    elapsed = state.advance(reading.clicks, learns=reading.searched > 0)
+    state.events_read += reading.events
     state.events_rejected += 0 if span else reading.rejected
-    del reading
     if state.published and catalog.equals(listed) and Generations(path, "search").is_sound():
         with borrow() as store:
-            stored.put_inputs(store, {}, moved)
+            stored.put_positions(store, moved)
             stored.commit_state(store, state)
         return None
 
-    earlier = stored.unpack(packed["edges"], clicks.EDGE_SCHEMA).with_columns(pl.col("fresh") * unlearned)
-    edges = clicks.merge(pl.concat([earlier, edges]), state.now, amcad)
-    del earlier
-    state.published, packed = False, {"edges": stored.pack(edges), "catalog": stored.pack(catalog)}
-    graph = build_graph(edges, catalog, state.now, amcad)
+    state.published = False
+    pieces = stored.load_edges(borrow, range(*state.edge_keys))
+    earlier = (piece.with_columns(pl.col("fresh") * unlearned) for piece in pieces)
+    edges = clicks.renew(earlier, reading.clicks, state.now, settings.amcad, folder)
+    graph = build_graph(edges, catalog, state.now, settings.amcad, folder)
     if not graph.bounds[ITEM]:
         raise InputError(NO_QUERIES)
-    return graph, Inputs(packed, moved, elapsed)
+    return graph, Inputs(edges, catalog, moved, elapsed)

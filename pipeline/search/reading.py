@@ -1,8 +1,7 @@
 """What the search model learns from: a catalog, and the clicks that it has not met yet."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,11 +13,12 @@ from ...embedstore.erasures import Erasures
 from ...errors import InputError
 from ...indexer.catalog import IS_ID, KINDS, Catalog
 from ...indexer.generations import Generations
-from ...stream.batch import empty_batch
+from ...stream.batch import Batch, empty_batch
 from ...stream.sources import open_sources
 from ...stream.tables import read_table
 from ...trainer.amcad.clicks import EXTRA_COLUMNS, clicks_of
 from ...trainer.amcad.graph import CATALOG_COLUMNS
+from ...trainer.amcad.pile import Pile
 from ...trainer.amcad.state import LearnedSpan, Span
 
 NO_QUERIES = "no positive event has a query; if the column has another name, give --column query=NAME"
@@ -26,18 +26,13 @@ CATALOG_SCHEMA = pl.Schema(dict.fromkeys(("item_id", *CATALOG_COLUMNS), pl.Strin
 _MARK = pl.struct("user_id", "item_id", "timestamp", "label", *EXTRA_COLUMNS).hash()
 
 
-@dataclass
 class Reading:
-    clicks: pl.DataFrame
-    events: pl.DataFrame
-    """The `timestamp` of each, and a `mark` to know it again by."""
-    positions: dict[str, bytes] = field(default_factory=dict)
-    rejected: int = 0
-
-    @classmethod
-    def empty(cls) -> "Reading":
-        events = empty_batch(EXTRA_COLUMNS).events
-        return cls(clicks_of(events, events["item_id"]), events.select("timestamp", mark=_MARK))
+    def __init__(self, folder: Path) -> None:
+        self.clicks = Pile("visit", folder)
+        self.positions: dict[str, bytes] = {}
+        self.events = self.rejected = self.clicked = self.searched = 0
+        self.marks = [empty_batch(EXTRA_COLUMNS).events.select("timestamp", mark=_MARK)]
+        """The `timestamp` of some events, and a `mark` to know each again by."""
 
 
 def during(span: Span | None) -> pl.Expr:
@@ -52,6 +47,7 @@ def read_unlearned(
     ads: pl.Series,
     span: Span | None,
     earlier: Sequence[LearnedSpan],
+    folder: Path,
     *,
     growing: bool,
 ) -> Reading:
@@ -62,14 +58,16 @@ def read_unlearned(
     # A span asks for what a topic still holds, so an offset that has expired is no loss.
     lenient = replace(settings, kafka=replace(settings.kafka, on_gap="earliest"))
 
+    spanned = pl.any_horizontal(False, *(during(taken.span) for taken in earlier))
+
     def read(after: Mapping[str, bytes], wanted: pl.Expr, how: Settings) -> Reading:
-        return read_clicks(sources, store, how, after, ads, wanted, growing=growing)
+        return read_clicks(sources, store, how, after, ads, wanted, folder, marked=spanned, growing=growing)
 
     own = lenient if span else settings
     reading, learned = read(positions, during(span), own), []
     for taken in earlier:
-        if len(met := reading.events.filter(during(taken.span))):
-            unmet = read(taken.positions, during(taken.span), lenient).events
+        if len(met := pl.concat(reading.marks).filter(during(taken.span))):
+            unmet = pl.concat(read(taken.positions, during(taken.span), lenient).marks)
             learned.append(met.join(unmet, on="mark", how="anti")["mark"])
     if not any(map(len, learned)):
         return reading
@@ -83,13 +81,31 @@ def read_clicks(
     positions: Mapping[str, bytes],
     ads: pl.Series,
     wanted: pl.Expr,
+    folder: Path,
     *,
+    marked: pl.Expr | bool = False,
     growing: bool = False,
 ) -> Reading:
     """The `wanted` events after `positions`, without those of erased users."""
-    erasures, reading = Erasures(store), Reading.empty()
-    parts, marks = [reading.clicks], [reading.events]
-    with TemporaryDirectory(prefix="gyrec-") as scratch:
+    erasures, reading = Erasures(store), Reading(folder)
+    for batch in _batches(sources, settings, positions, growing):
+        events = batch.events.filter(wanted)
+        erasures.refresh()
+        clicks = clicks_of(events.filter(~erasures.covers("users", events["user_id"])), ads)
+        reading.clicks.add(clicks)
+        reading.marks.append(events.filter(marked).select("timestamp", mark=_MARK))
+        reading.positions |= batch.positions
+        reading.events += len(events)
+        reading.rejected += len(batch.rejects)
+        reading.clicked += len(clicks)
+        reading.searched += clicks["query"].count()
+    return reading
+
+
+def _batches(
+    sources: Sequence[str], settings: Settings, positions: Mapping[str, bytes], growing: bool
+) -> Iterator[Batch]:
+    with TemporaryDirectory(prefix="gyrec-") as scratch:  # not in the store, since these files name users
         source = open_sources(
             sources,
             settings.input,
@@ -101,15 +117,7 @@ def read_clicks(
             growing=growing,
         )
         with closing(source):
-            for batch in source.batches():
-                events = batch.events.filter(wanted)
-                erasures.refresh()
-                parts.append(clicks_of(events.filter(~erasures.covers("users", events["user_id"])), ads))
-                reading.positions |= batch.positions
-                marks.append(events.select("timestamp", mark=_MARK))
-                reading.rejected += len(batch.rejects)
-    reading.clicks, reading.events = pl.concat(parts), pl.concat(marks)
-    return reading
+            yield from source.batches()
 
 
 def read_catalog(path: Path, columns: Mapping[str, str]) -> pl.DataFrame:

@@ -50,15 +50,15 @@ def update_search(
     with borrow() as store:
         path, state = store.path, stored.load_state(store)
     trusted, settings = state.remembered, state.adopt(layer)
-    if not (taken := take_in(borrow, sources, settings, state, changes, span, growing=bool(stop))):
-        following.dismiss(team)
-        return state
     with following.work_folder(path) as folder:
+        if not (
+            taken := take_in(borrow, sources, settings, state, changes, span, folder, growing=bool(stop))
+        ):
+            following.dismiss(team)
+            return state
         graph, inputs = taken
-        keeper, course = (
-            StoredModel(graph, settings.amcad, state),
-            _shelve(graph, folder, settings.amcad.seed),
-        )
+        keeper = StoredModel(graph, settings.amcad, state)
+        course = _shelve(graph, folder, settings.amcad.seed)
         del taken, graph  # from here on, it is in files alone
         model = Model(_start(borrow, keeper, inputs, folder), settings.amcad, team)
         following.invite(team, folder, state)
@@ -85,8 +85,11 @@ def _start(borrow: Borrow, keeper: StoredModel, inputs: Inputs, folder: Path) ->
     """Commit what was read, with the model that training starts from."""
     names = pl.read_ipc(folder / "features").to_series()
     parameters = shelf.put(folder / following.PARAMETERS, keeper.load(borrow, names, inputs.elapsed))
+    staged = stored.stage_edges(borrow, inputs.edges, keeper.state.edge_keys[1])
     with borrow() as store:
-        stored.put_inputs(store, inputs.packed, inputs.positions)
+        stored.switch_edges(store, keeper.state, staged)
+        stored.put_catalog(store, inputs.catalog)
+        stored.put_positions(store, inputs.positions)
         keeper.commit(store, parameters)
     return parameters
 

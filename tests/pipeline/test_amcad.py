@@ -9,6 +9,7 @@ import httpx
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 from typer.testing import CliRunner
 
 from gyrec import api
@@ -20,7 +21,7 @@ from gyrec.indexer.generations import Generations
 from gyrec.pipeline.search import following
 from gyrec.pipeline.search import update as amcad
 from gyrec.synthetic.marketplace import marketplace
-from gyrec.trainer.amcad import stored, training
+from gyrec.trainer.amcad import pile, stored, training
 from gyrec.trainer.amcad.clicks import DAY
 from gyrec.trainer.amcad.model import Model
 from gyrec.trainer.amcad.state import KEY, SECTION, State
@@ -145,6 +146,22 @@ def test_an_update_starts_from_the_stored_model_and_learns_each_event_once(store
     assert api.status(store).generation == 2
 
 
+def test_edges_in_many_pieces_replace_the_stored_ones_at_once_or_not_at_all(store, tmp_path, monkeypatch):
+    def pieces(path):
+        with StoreReader(path) as reader:
+            return [pl.read_ipc(piece) for _, piece in reader.section(stored.EDGES).items()]
+
+    twin, new = shutil.copytree(store, tmp_path / "twin"), write(tmp_path, "new", NEW)
+    api.amcad(new, twin)
+    monkeypatch.setattr(pile, "PIECE_ROWS", 1000)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(stored, "put_positions", lambda *_: 1 / 0)
+        api.amcad(new, store)
+    assert len(pieces(store)) > 2
+    api.amcad(new, store)
+    assert_frame_equal(pl.concat(pieces(store)), *pieces(twin), check_row_order=False)
+
+
 def test_a_round_is_as_long_as_the_new_edges_need(store, tmp_path):
     state = api.amcad(
         write(tmp_path, "day", log(("a", "item-1"))), store, settings={"amcad": {"batch_size": 8}}
@@ -228,7 +245,7 @@ def test_erased_users_are_not_learned_and_no_user_is_stored(store, tmp_path):
     api.amcad(write(tmp_path, "day", log(("my secret", "item-1"), ("public", "item-1"))), store)
     assert ("q:my secret" in features(store), "q:public" in features(store)) == (False, True)
     with StoreReader(store) as reader:
-        packed = [part for _, part in reader.section(f"{SECTION}.edges").items()]
+        packed = [part for _, part in reader.section(stored.EDGES).items()]
     names = [*features(store), *pl.read_ipc(packed[0]).select(pl.concat_str("source", "target")).to_series()]
     assert not [name for name in names if "user-" in name or "visit-" in name]
 

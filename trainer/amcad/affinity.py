@@ -1,11 +1,15 @@
 """Edges that need no shopper: queries that read alike, and ads that bid alike. Neither compares all pairs."""
 
-import numba
+from collections.abc import Iterator
+
 import numpy as np
 import polars as pl
 import scipy.sparse as sp
 
-Edges = tuple[np.ndarray, np.ndarray, np.ndarray]  # one end, the other end, weight
+from ...geometry.encoder import text
+from .bags import compiled
+from .matrices import Entries, spans
+from .pile import PIECE_ROWS
 
 _BANDS, _HASHES = 16, 2  # a pair with Jaccard 0.5 shares a band 99 times in 100
 _WINDOW = 4  # in a large group, a member meets only this many of the others
@@ -20,7 +24,7 @@ def _group_mates(groups: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, n
     )
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _jaccard(
     starts: np.ndarray, terms: np.ndarray, count: int, left: np.ndarray, right: np.ndarray
 ) -> np.ndarray:
@@ -37,7 +41,7 @@ def _jaccard(
     return overlap
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _least(starts: np.ndarray, terms: np.ndarray, rows: np.ndarray, hashes: np.ndarray) -> np.ndarray:
     least = np.full((hashes.shape[1], len(rows)), 2**31)
     for at, row in enumerate(rows):
@@ -47,10 +51,12 @@ def _least(starts: np.ndarray, terms: np.ndarray, rows: np.ndarray, hashes: np.n
     return least
 
 
-def semantic_edges(terms: sp.csr_array, threshold: float, rng: np.random.Generator) -> Edges:
-    """Rows whose sets of terms overlap by `threshold`: MinHash proposes, and each proposal is checked."""
+def semantic_edges(texts: pl.Series, threshold: float, rng: np.random.Generator) -> Iterator[Entries]:
+    """Texts whose sets of terms overlap by `threshold`: MinHash proposes, and each proposal is checked."""
+    words, parts, _ = text.spell(texts)
+    terms = words @ parts
 
-    def measured(pairs: np.ndarray) -> Edges:
+    def measured(pairs: np.ndarray) -> Entries:
         left, right = pairs >> 32, pairs & 0xFFFFFFFF
         return left, right, _jaccard(terms.indptr, terms.indices, terms.shape[1], left, right)
 
@@ -65,24 +71,25 @@ def semantic_edges(terms: sp.csr_array, threshold: float, rng: np.random.Generat
         close = np.concatenate([close, proposed[measured(proposed)[2] >= threshold]])
         close.sort(kind="stable")  # merges two runs
         close = close[np.diff(close, prepend=-1) > 0]
-    return measured(close)
+    return map(measured, np.array_split(close, len(close) // PIECE_ROWS + 1))
 
 
-def co_bid_edges(bids: pl.DataFrame, rng: np.random.Generator) -> Edges:
+def co_bid_edges(bids: pl.DataFrame, rng: np.random.Generator) -> Entries:
     """Ads (`row`) that bid on the same keyword (`token`)."""
     shuffled = bids[rng.permutation(len(bids))].sort("token", maintain_order=True)
     left, right = _group_mates(shuffled["token"].rle_id().to_numpy(), shuffled["row"].to_numpy())
     return left, right, np.ones(len(left), np.float32)
 
 
-def query_co_clicks(clicks: sp.csr_array, rng: np.random.Generator) -> sp.csr_array:
+def query_co_clicks(by_product: sp.csr_array, rng: np.random.Generator) -> Iterator[Entries]:
     """Queries that led to the same product: each click meets one other, drawn by weight."""
-    by_product = clicks.T.tocsr()
-    total = np.concatenate([[0], np.cumsum(by_product.data, dtype=np.float64)])
-    first, last = (
-        np.repeat(end, np.diff(by_product.indptr)) for end in (by_product.indptr[:-1], by_product.indptr[1:])
-    )
-    drawn = np.searchsorted(total, rng.uniform(total[first], total[last]), "right") - 1
-    left, right = by_product.indices, by_product.indices[drawn.clip(first, last - 1)]
-    other = left != right
-    return sp.csr_array((by_product.data[other], (left[other], right[other])), clicks.shape)
+    for span in spans(by_product):
+        clicks = by_product[span]
+        total = np.concatenate([[0], np.cumsum(clicks.data, dtype=np.float64)])
+        first, last = (
+            np.repeat(end, np.diff(clicks.indptr)) for end in (clicks.indptr[:-1], clicks.indptr[1:])
+        )
+        drawn = np.searchsorted(total, rng.uniform(total[first], total[last]), "right") - 1
+        left, right = clicks.indices, clicks.indices[drawn.clip(first, last - 1)]
+        other = left != right
+        yield left[other], right[other], clicks.data[other]

@@ -1,9 +1,15 @@
 """From events to the behavioural edges, which name no user and carry over from day to day."""
 
+from collections.abc import Iterable
+from itertools import chain
+from pathlib import Path
+
 import polars as pl
 
 from ...config.amcad import AmcadSettings
 from ...geometry.encoder.text import normalize
+from ...stream.files.spool import Spool
+from .pile import Pile
 
 DAY = 86_400_000
 EXTRA_COLUMNS = ("query", "session_id", "ad_id")
@@ -12,8 +18,8 @@ EXTRA_COLUMNS = ("query", "session_id", "ad_id")
 # `people` is the most users who typed the query within one update: a sum would count one user many times.
 EDGE_SCHEMA = pl.Schema(
     {
-        "source": pl.Categorical(),
-        "target": pl.Categorical(),
+        "source": pl.String(),
+        "target": pl.String(),
         "weight": pl.Float32(),
         "fresh": pl.Float32(),
         "seen": pl.Int64(),
@@ -44,31 +50,38 @@ def clicks_of(events: pl.DataFrame, ads: pl.Series) -> pl.DataFrame:
         )
         .explode("node")
         .drop_nulls("node")
-        .cast({"query": pl.Categorical, "node": pl.Categorical})  # a quarter of the memory of texts
         .collect()
     )
 
 
-def edges_of(clicks: pl.DataFrame, session_minutes: float) -> pl.DataFrame:
+def renew(
+    earlier: Iterable[pl.DataFrame], visits: Pile, now: int, settings: AmcadSettings, folder: Path
+) -> Spool:
+    """The `earlier` edges with those of new clicks, in pieces."""
+    old = (edges.with_columns(person=pl.lit(None, pl.UInt64)) for edges in earlier)
+    new = (_edges_of(clicks, settings.session_minutes) for clicks in visits)
+    merged = (_merge(edges, now, settings) for edges in Pile("source", folder, chain(old, new)))
+    return Spool(filter(len, merged), folder)
+
+
+def _edges_of(clicks: pl.DataFrame, session_minutes: float) -> pl.DataFrame:
     """An edge of weight one for each click under a query, and for each two successive clicks of a visit."""
     node, before, time = pl.col("node"), pl.col("node").shift(), pl.col("timestamp")
     in_time = ~pl.col("timed") | (time.diff() <= session_minutes * 60_000)
     successive = (pl.col("visit") == pl.col("visit").shift()) & in_time & (node != before)
-    rising = before < node  # by text: min_horizontal goes by codes, which differ from run to run
-    ordered = clicks.lazy().sort("visit", "timestamp", maintain_order=True)
-    edges = [
-        clicks.lazy().select(
-            source="query", target=node, seen=time, people=pl.col("person").n_unique().over("query")
-        ),
-        ordered.select(
-            source=pl.when(successive).then(pl.when(rising).then(before).otherwise(node)),
-            target=pl.when(rising).then(node).otherwise(before),
+    searches = clicks.lazy().select("person", source="query", target=node, seen=time)
+    co_clicks = (
+        clicks.lazy()
+        .sort("visit", "timestamp", maintain_order=True)
+        .select(
+            pl.lit(None, pl.UInt64).alias("person"),
+            source=pl.when(successive).then(pl.min_horizontal(before, node)),
+            target=pl.max_horizontal(before, node),
             seen=time,
-            people=pl.lit(0, pl.UInt32),
-        ),
-    ]
-    counted = pl.concat(edges).drop_nulls().with_columns(weight=1, fresh=1)
-    return counted.select(EDGE_SCHEMA.names()).cast(EDGE_SCHEMA).collect()
+        )
+    )
+    counted = pl.concat([searches, co_clicks]).drop_nulls("source").with_columns(weight=1, fresh=1, people=0)
+    return counted.select(*EDGE_SCHEMA, "person").cast(EDGE_SCHEMA).collect()
 
 
 def decay(until: pl.Expr | int, settings: AmcadSettings) -> pl.Expr:
@@ -77,12 +90,13 @@ def decay(until: pl.Expr | int, settings: AmcadSettings) -> pl.Expr:
     return (0.5 ** halvings.clip(0, 60)).cast(pl.Float32)
 
 
-def merge(edges: pl.DataFrame, now: int, settings: AmcadSettings) -> pl.DataFrame:
+def _merge(edges: pl.DataFrame, now: int, settings: AmcadSettings) -> pl.DataFrame:
     """One row for each pair of nodes, without the pairs that have expired."""
     seen, pair = pl.col("seen"), ("source", "target")
+    typists = pl.col("person").drop_nulls().n_unique().over("source")
     return (
         edges.lazy()
-        .with_columns(seen.clip(upper_bound=now))
+        .with_columns(seen.clip(upper_bound=now), people=pl.max_horizontal("people", typists))
         .filter(seen >= now - settings.expire_days * DAY)
         .with_columns(pl.col("weight", "fresh") * decay(seen.max().over(pair), settings))
         .group_by(pair)

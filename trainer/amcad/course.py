@@ -27,21 +27,23 @@ class Course(NamedTuple):
 
 def write_course(path: Path, graph: Graph, seed: int) -> Course:
     """Each part leaves RAM before the next is made."""
-    rng, clicks = np.random.default_rng(seed), graph.clicks
-    held_out = hold_out(graph, rng)
-    picked = rng.choice(clicks.nnz, min(clicks.nnz, MOST_KNOWN), replace=False)
-    known = np.searchsorted(clicks.indptr, picked, "right") - 1, clicks.indices[picked]
+    rng = np.random.default_rng(seed)
+    held_out, known = hold_out(graph, rng), _sample(graph.clicks, MOST_KNOWN, rng)
     path.mkdir()
     return Course(
         shelf.put(path / "whole", lay_out(graph, seed)),
         shelf.put(path / "partial", lay_out(graph, seed, held_out)),
         shelf.put(path / "held_out", np.stack(held_out.nonzero(), 1).astype(np.int32)),
-        shelf.put(path / "known", np.stack(known, 1).astype(np.int32)),
+        shelf.put(path / "known", np.stack(known.nonzero(), 1).astype(np.int32)),
         shelf.put(path / "fresh", np.array(graph.fresh.nnz)),
     )
 
 
 def hold_out(graph: Graph, rng: np.random.Generator) -> sp.csr_array:
-    new = graph.clicks.multiply(graph.fresh > graph.clicks * np.float32(0.999)).tocoo()
-    picked = rng.permutation(new.nnz)[: min(int(new.nnz * HELD_OUT_SHARE), MOST_HELD_OUT)]
-    return sp.csr_array((new.data[picked], (new.row[picked], new.col[picked])), new.shape)
+    return _sample(graph.unmet, min(int(graph.unmet.nnz * HELD_OUT_SHARE), MOST_HELD_OUT), rng)
+
+
+def _sample(edges: sp.csr_array, most: int, rng: np.random.Generator) -> sp.csr_array:
+    picked = rng.choice(edges.nnz, min(edges.nnz, most), replace=False)
+    rows = np.searchsorted(edges.indptr, picked, "right") - 1
+    return sp.csr_array((edges.data[picked], (rows, edges.indices[picked])), edges.shape)

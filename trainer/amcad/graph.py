@@ -1,6 +1,8 @@
 """The heterogeneous graph of queries, items and ads."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -9,8 +11,11 @@ import scipy.sparse as sp
 from ...config.amcad import AmcadSettings
 from ...geometry.encoder import features, text
 from ...geometry.encoder.network import AD, ITEM, QUERY
+from ...stream.files.spool import Spool
 from . import affinity
 from .clicks import decay
+from .matrices import assemble, spans
+from .pile import Pile
 
 CLICK, CO_CLICK, SEMANTIC, CO_BID = range(4)
 CATALOG_COLUMNS = ("title", "category", "brand", "shop", "kind", "bid_words")
@@ -18,6 +23,10 @@ CATALOG_COLUMNS = ("title", "category", "brand", "shop", "kind", "bid_words")
 
 @dataclass(frozen=True)
 class Graph:
+    """Only what belongs to a node is in RAM. The edges are mapped."""
+
+    folder: Path
+    """For the files of edges."""
     nodes: pl.DataFrame
     """`node`, `type`, `text`, `seen`, `people` and the catalog's columns: queries, then items, then ads."""
     bounds: np.ndarray
@@ -29,41 +38,49 @@ class Graph:
     """Decayed counts, from queries to products."""
     fresh: sp.csr_array
     """The clicks and co-clicks that no model has learned yet."""
+    unmet: sp.csr_array
+    """The clicks whose query and product no model has met together."""
     others: dict[int, sp.csr_array]
     """The other kinds of edge, each in one direction. Co-clicks of queries follow from `clicks`."""
 
 
-def build_graph(edges: pl.DataFrame, catalog: pl.DataFrame, now: int, settings: AmcadSettings) -> Graph:
+def build_graph(
+    edges: Iterable[pl.DataFrame], catalog: pl.DataFrame, now: int, settings: AmcadSettings, folder: Path
+) -> Graph:
+    """The pieces of `edges` are read twice."""
     rng = np.random.default_rng(settings.seed)
-    nodes = _nodes(edges, catalog, now)
-    count, bounds = len(nodes), np.searchsorted(nodes["type"].to_numpy(), np.arange(4))
+    nodes = _nodes(edges, catalog, now, folder)
+    shape, bounds = (len(nodes), len(nodes)), np.searchsorted(nodes["type"].to_numpy(), np.arange(4))
+    ends = pl.col("source", "target").cast(pl.Enum(nodes["node"])).to_physical()
+    weights = pl.col("weight", "fresh") * decay(now, settings)
+    numbered = Spool((piece.select(ends, weights) for piece in edges), folder)
 
-    def matrix(source: np.ndarray, target: np.ndarray, weight: np.ndarray) -> sp.csr_array:
-        return sp.csr_array((weight, (source.astype(np.int32), target.astype(np.int32))), (count, count))
+    def matrix(wanted: pl.Expr, weight: str = "weight") -> sp.csr_array:
+        pieces = (piece.filter(wanted) for piece in numbered)
+        columns = (tuple(piece[name].to_numpy() for name in ("source", "target", weight)) for piece in pieces)
+        return assemble(columns, shape, folder)
 
-    numbered = edges.select(
-        pl.col("source", "target").cast(pl.Enum(nodes["node"])).to_physical(),
-        pl.col("weight", "fresh") * decay(now, settings),
-    )
-    source, target, weight, fresh = (column.to_numpy() for column in numbered)
-    searched = source < bounds[ITEM]
-    clicks = matrix(source[searched], target[searched], weight[searched])
-    words, pieces, _ = text.spell(nodes["text"][: int(bounds[ITEM])])
+    searched, fresh = pl.col("source") < bounds[ITEM], pl.col("fresh")
+    clicks = matrix(searched)
+    queries = nodes["text"][: int(bounds[ITEM])]
     bids = features.keywords(nodes).filter(pl.col("row") >= bounds[AD])
     others = {
-        CO_CLICK: matrix(source[~searched], target[~searched], weight[~searched]),
-        SEMANTIC: matrix(*affinity.semantic_edges(words @ pieces, settings.jaccard, rng)),
-        CO_BID: matrix(*affinity.co_bid_edges(bids, rng)),
+        CO_CLICK: matrix(~searched),
+        SEMANTIC: assemble(affinity.semantic_edges(queries, settings.jaccard, rng), shape, folder),
+        CO_BID: assemble([affinity.co_bid_edges(bids, rng)], shape, folder),
     }
-    predicted = features.predict_categories(clicks, nodes["category"])
+    predicted = pl.concat(
+        features.predict_categories(clicks[span], nodes["category"]) for span in spans(clicks)
+    )
     nodes = nodes.with_columns(pl.col("category").fill_null(predicted))
     categories = nodes["category"].rank("dense").fill_null(0).to_numpy().astype(np.int32) - 1
-    described = features.describe(nodes)
-    unlearned = matrix(source[fresh > 0], target[fresh > 0], fresh[fresh > 0])
-    return Graph(nodes, bounds, categories, described, clicks, unlearned, others)
+    unlearned, unmet = matrix(fresh > 0, "fresh"), matrix(searched & (fresh > 0.999 * pl.col("weight")))
+    return Graph(
+        folder, nodes, bounds, categories, features.describe(nodes), clicks, unlearned, unmet, others
+    )
 
 
-def _nodes(edges: pl.DataFrame, catalog: pl.DataFrame, now: int) -> pl.DataFrame:
+def _nodes(edges: Iterable[pl.DataFrame], catalog: pl.DataFrame, now: int, folder: Path) -> pl.DataFrame:
     """Everything in the catalog, and everything clicked or typed."""
     node = pl.col("node")
     absent = [pl.lit(None, pl.String).alias(name) for name in CATALOG_COLUMNS if name not in catalog]
@@ -75,10 +92,11 @@ def _nodes(edges: pl.DataFrame, catalog: pl.DataFrame, now: int) -> pl.DataFrame
         category=text.normalize(pl.col("category")).replace("", None),
         node=pl.when(pl.col("kind") == "ad").then(pl.lit("a:")).otherwise(pl.lit("i:")) + pl.col("item_id"),
     )
-    ends = (edges.group_by(node=end).agg(pl.col("seen", "people").max()) for end in ("source", "target"))
-    uses = [end.select("seen", "people", node.cast(pl.String)) for end in ends]
-    uses.append(listed.select(seen=pl.lit(now, pl.Int64), people=pl.lit(0, pl.UInt32), node=node))
-    names = pl.concat(uses).group_by("node").agg(pl.col("seen", "people").max())
+    latest = pl.col("seen", "people").max()
+    ends = (piece.group_by(node=end).agg(latest) for piece in edges for end in ("source", "target"))
+    uses = Pile("node", folder, ends)
+    uses.add(listed.select(node, seen=pl.lit(now, pl.Int64), people=pl.lit(0, pl.UInt32)))
+    names = pl.concat(piece.group_by(node).agg(latest) for piece in uses)
     return (
         names.join(listed, on="node", how="left")
         .with_columns(

@@ -1,11 +1,14 @@
 """Arrays in files, which the workers of an update map and so share, and which can leave RAM at any time."""
 
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any, TypeVar, get_type_hints
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 T = TypeVar("T")
+_ZEROS = bytes(2**20)
 
 
 def put(path: Path, value: T) -> T:
@@ -30,3 +33,13 @@ def get(path: Path, kind: type[T]) -> T:
     else:
         value = {part.name: get(part, np.ndarray) for part in sorted(path.iterdir())}
     return value
+
+
+def blank(folder: Path, count: int, dtype: DTypeLike) -> np.ndarray:
+    """Zeros to write to, in a file that goes when they do."""
+    size = count * np.dtype(dtype).itemsize
+    with TemporaryFile(dir=folder) as file:
+        for start in range(0, size, len(_ZEROS)):  # a full disk is an error here, but a crash under a map
+            file.write(_ZEROS[: size - start])
+        file.flush()
+        return np.asarray(np.memmap(file, dtype)) if size else np.zeros(0, dtype)

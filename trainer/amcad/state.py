@@ -1,6 +1,7 @@
 """All that the search model keeps beside its weights and edges. It is read without torch."""
 
 import time
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -9,9 +10,9 @@ import polars as pl
 from ...config import Settings
 from ...config.layers import Layer, merge, resolve
 from ...errors import InputError, StoreError, other_format
-from ...stream.watermark import FUTURE_MS, Watermark
+from ...stream.watermark import FUTURE_MS, PATIENCE, Watermark
 
-FORMAT = 1
+FORMAT = 2
 SECTION, KEY = "amcad", "state"
 SHAPE = ("spaces", "dim", "layers", "fusion", "edge_spaces", "attention")
 Span = tuple[int, int]
@@ -50,6 +51,8 @@ class State(msgspec.Struct):
     watermark: Watermark = msgspec.field(default_factory=Watermark)
     now: int = 0
     spans: list[LearnedSpan] = []
+    edge_keys: tuple[int, int] = (0, 0)
+    """The range of keys under which the pieces of the edges are stored."""
     events_read: int = 0
     events_rejected: int = 0
     progress: Progress = msgspec.field(default_factory=Progress)
@@ -70,17 +73,18 @@ class State(msgspec.Struct):
         self.columns = settings.input.columns
         return settings
 
-    def advance(self, clicks: pl.DataFrame, *, learns: bool) -> int:
-        """Take note of these clicks, and return how far event time moved."""
-        before = self.now
+    def advance(self, clicks: Iterable[pl.DataFrame], *, learns: bool) -> int:
+        """Take note of these pieces of clicks, and return how far event time moved."""
+        before, sane = self.now, pl.col("timestamp") <= time.time() * 1000 + FUTURE_MS
         if learns:
             self.progress = Progress(first=self.progress.first and not self.progress.done)
             self.published = False
-        sane = (
-            clicks.select("timestamp", "person")
-            .filter(pl.col("timestamp") <= time.time() * 1000 + FUTURE_MS)
-            .sort("timestamp")
-        )
-        if len(past := sane["timestamp"]):
-            self.now = max(before, self.watermark.advance(past.to_numpy(), sane["person"].cast(pl.String)))
+        latest = pl.DataFrame(schema={"timestamp": pl.Int64, "person": pl.UInt64})
+        for piece in clicks:  # the watermark looks no further back
+            latest = pl.concat([latest, piece.select(latest.columns).filter(sane)]).top_k(
+                PATIENCE, by="timestamp"
+            )
+        if len(latest := latest.sort("timestamp")):
+            times, people = latest["timestamp"].to_numpy(), latest["person"].cast(pl.String)
+            self.now = max(before, self.watermark.advance(times, people))
         return self.now - (before or self.now)

@@ -1,7 +1,7 @@
 """The search model in a store: feature rows in a table, and the rest in sections, under one commit."""
 
 import io
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 
 import numpy as np
@@ -17,10 +17,10 @@ from .graph import Graph
 from .parameters import Parameters, initial_parameters
 from .state import KEY, SECTION, State
 
-POSITIONS = f"{SECTION}.positions"
+POSITIONS, EDGES, CATALOG = (f"{SECTION}.{name}" for name in ("positions", "edges", "catalog"))
 DEFAULT_LIMITS = Limits(idle="7d")  # counted from when a feature's last node left the graph
 CACHE_SHARE = 0.25
-FRAME_ROWS, CHUNK_ROWS = 1_000_000, 65_536
+CATALOG_ROWS, CHUNK_ROWS = 1_000_000, 65_536
 Borrow = Callable[[], AbstractContextManager[Store]]
 """Lends the store for a moment, so that another trainer can use it in between."""
 
@@ -33,28 +33,50 @@ def load_positions(store: Store) -> dict[str, bytes]:
     return dict(store.section(POSITIONS).items())
 
 
-def load_frame(store: Store, name: str) -> list[bytes]:
-    return [part for _, part in store.section(f"{SECTION}.{name}").items()]
-
-
-def unpack(parts: list[bytes], schema: pl.Schema) -> pl.DataFrame:
-    return pl.concat([schema.to_frame(), *(pl.read_ipc(part).cast(schema) for part in parts)])
-
-
-def pack(frame: pl.DataFrame) -> list[bytes]:
-    parts = (part.cast({pl.Categorical: pl.String}) for part in frame.iter_slices(FRAME_ROWS))
-    return [part.write_ipc(None, compression="zstd").getvalue() for part in parts]
-
-
-def put_inputs(store: Store, frames: Mapping[str, list[bytes]], positions: Mapping[str, bytes]) -> None:
-    for name, parts in frames.items():
-        section = store.section(f"{SECTION}.{name}")
-        for key, _ in list(section.items()):
-            section.delete(key)
-        for number, part in enumerate(parts):
-            section.put(f"{number:06}", part)
+def put_positions(store: Store, positions: Mapping[str, bytes]) -> None:
     for key, position in positions.items():
         store.section(POSITIONS).put(key, position)
+
+
+def load_catalog(store: Store) -> list[pl.DataFrame]:
+    return [pl.read_ipc(part) for _, part in store.section(CATALOG).items()]
+
+
+def put_catalog(store: Store, catalog: pl.DataFrame) -> None:
+    """It never shrinks, so each earlier part is replaced."""
+    for number, part in enumerate(catalog.iter_slices(CATALOG_ROWS)):
+        store.section(CATALOG).put(f"{number:06}", _pack(part))
+
+
+def load_edges(borrow: Borrow, keys: range) -> Iterator[pl.DataFrame]:
+    for key in keys:
+        with borrow() as store:
+            piece = store.section(EDGES).get(str(key))
+        assert piece
+        yield pl.read_ipc(piece)
+
+
+def stage_edges(borrow: Borrow, pieces: Iterable[pl.DataFrame], key: int) -> tuple[int, int]:
+    """Store them from `key` on, a commit for each. Returns the range of their keys."""
+    end = key
+    for packed in map(_pack, pieces):
+        with borrow() as store:
+            if end > key:
+                store.commit()
+            store.section(EDGES).put(str(end), packed)
+        end += 1
+    return key, end
+
+
+def switch_edges(store: Store, state: State, staged: tuple[int, int]) -> None:
+    """With the next commit of `state`, the staged edges replace the earlier ones."""
+    for key in range(*state.edge_keys):
+        store.section(EDGES).delete(str(key))
+    state.edge_keys = staged
+
+
+def _pack(frame: pl.DataFrame) -> bytes:
+    return frame.write_ipc(None, compression="zstd", compat_level=pl.CompatLevel.oldest()).getvalue()
 
 
 class StoredModel:

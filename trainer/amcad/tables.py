@@ -1,13 +1,15 @@
 """The graph as the flat arrays that sampling reads, which can be mapped from files."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from . import affinity
+from . import affinity, shelf
 from .bags import Bags, compiled
 from .graph import CLICK, CO_CLICK, Graph
+from .matrices import assemble, entries
 from .walks import KINDS, META_PATHS, TYPES, Links, Urns, fill_urns
 
 # Flattens counts, so that rare queries and products are met too. Serving puts popularity back.
@@ -27,10 +29,11 @@ class Tables(NamedTuple):
 
 
 def lay_out(graph: Graph, seed: int, held_out: sp.csr_array | None = None) -> Tables:
-    types = graph.nodes["type"].to_numpy(writable=True)
-    clicks = graph.clicks if held_out is None else graph.clicks - held_out
-    co_clicks = affinity.query_co_clicks(clicks, np.random.default_rng(seed))
-    links, strength = _link([(CLICK, clicks), (CO_CLICK, co_clicks), *graph.others.items()], types)
+    types, shape, folder = graph.nodes["type"].to_numpy(writable=True), graph.clicks.shape, graph.folder
+    clicks = graph.clicks if held_out is None else assemble(entries(graph.clicks, held_out), shape, folder)
+    by_product = assemble(((b, a, weights) for a, b, weights in entries(clicks)), shape, folder)
+    co_clicks = assemble(affinity.query_co_clicks(by_product, np.random.default_rng(seed)), shape, folder)
+    links, strength = _link([(CLICK, clicks), (CO_CLICK, co_clicks), *graph.others.items()], types, folder)
     return Tables(
         types,
         graph.bounds,
@@ -43,14 +46,14 @@ def lay_out(graph: Graph, seed: int, held_out: sp.csr_array | None = None) -> Ta
     )
 
 
-def _link(edges: list[tuple[int, sp.csr_array]], types: np.ndarray) -> tuple[Links, np.ndarray]:
+def _link(edges: list[tuple[int, sp.csr_array]], types: np.ndarray, folder: Path) -> tuple[Links, np.ndarray]:
     """Both directions of each edge, by a counting sort, and the weight of each (node, type, kind)."""
     strength = np.zeros(len(types) * TYPES * KINDS, np.float32)
     starts = np.zeros(len(strength) + 2, np.int64)
     for kind, matrix in edges:
         _count(Bags.of(matrix), kind, types, starts[2:])
     total = np.cumsum(starts, out=starts)[-1]
-    links = Links(starts[:-1], np.empty(total, np.int32), np.empty(total, np.float32))
+    links = Links(starts[:-1], shelf.blank(folder, total, np.int32), shelf.blank(folder, total, np.float32))
     for kind, matrix in edges:
         _place(Bags.of(matrix), kind, types, links)
     _accumulate(links, strength)

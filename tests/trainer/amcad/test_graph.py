@@ -1,26 +1,32 @@
+import tempfile
 from itertools import combinations, pairwise
+from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import polars as pl
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from gyrec.config.amcad import AmcadSettings
 from gyrec.geometry.encoder import text
-from gyrec.trainer.amcad import clicks
+from gyrec.synthetic.marketplace import marketplace
+from gyrec.trainer.amcad import clicks, pile
 from gyrec.trainer.amcad.clicks import DAY
+from gyrec.trainer.amcad.course import write_course
 from gyrec.trainer.amcad.graph import CO_BID, SEMANTIC, build_graph
+from gyrec.trainer.amcad.pile import Pile
 
-SETTINGS, MINUTE = AmcadSettings(), 60_000
+SETTINGS, MINUTE, TEMP = AmcadSettings(), 60_000, Path(tempfile.gettempdir())
 COLUMNS = ["user_id", "item_id", "timestamp", "label", "query", "session_id", "ad_id"]
 
 
 def edges(*rows, ads=(), now=None):
     events = pl.DataFrame([(*row, None, None)[:7] for row in rows], COLUMNS, orient="row")
     events = events.cast(dict.fromkeys(COLUMNS[4:], pl.String))
-    found = clicks.edges_of(
-        clicks.clicks_of(events, pl.Series(ads, dtype=pl.String)), SETTINGS.session_minutes
-    )
-    return clicks.merge(found, now or events["timestamp"].max(), SETTINGS)
+    visits = Pile("visit", TEMP, [clicks.clicks_of(events, pl.Series(ads, dtype=pl.String))])
+    return pl.concat(clicks.renew((), visits, now or events["timestamp"].max(), SETTINGS, TEMP))
 
 
 def pairs(frame):
@@ -67,7 +73,7 @@ def test_clicks_decay_and_edges_expire():
 def test_a_query_takes_the_category_of_most_of_its_clicks():
     catalog = pl.DataFrame({"item_id": ["1", "2"], "title": ["a", "b"], "category": ["Shoes", "Hats"]})
     typed = [("1", "clear"), ("1", "clear"), ("2", "clear"), ("1", "torn"), ("2", "torn")]
-    graph = build_graph(edges(*((q, item, 1, True, q) for item, q in typed)), catalog, 1, SETTINGS)
+    graph = build_graph([edges(*((q, item, 1, True, q) for item, q in typed))], catalog, 1, SETTINGS, TEMP)
     assert graph.nodes["category"].to_list() == ["shoes", None, "shoes", "hats"]
 
 
@@ -90,3 +96,36 @@ def test_co_bid_edges_join_ads_that_share_a_keyword(graph):
     ads = range(graph.bounds[2], graph.bounds[3])
     assert all(bids[a] & bids[b] for a, b in found)
     assert set(np.ravel(found)) == {a for a in ads for b in ads if a != b and bids[a] & bids[b]}
+
+
+def leaves(value):
+    return [leaf for part in value for leaf in leaves(part)] if isinstance(value, tuple) else [value]
+
+
+def two_updates(events, catalog, piece_rows):
+    """The nodes and the course after the second, when the edges of the first are learned or expired."""
+    pieces, ads = [], catalog.filter(kind="ad")["item_id"]
+    with patch.object(pile, "PIECE_ROWS", piece_rows), tempfile.TemporaryDirectory() as folder:
+        for part in (events[:200], events[200:]):
+            visits = Pile("visit", TEMP, (clicks.clicks_of(batch, ads) for batch in part.iter_slices(50)))
+            earlier, now = (
+                [piece.with_columns(pl.col("fresh") * 0) for piece in pieces],
+                part["timestamp"].max(),
+            )
+            pieces = list(clicks.renew(earlier, visits, now, SETTINGS, TEMP))
+        graph = build_graph(pieces, catalog, now, SETTINGS, TEMP)
+        return len(pieces), graph.nodes, leaves(write_course(Path(folder, "course"), graph, 0))
+
+
+@settings(max_examples=8, derandomize=True, deadline=None)
+@given(st.integers(0, 99), st.integers(20, 200), st.sampled_from([1, 300]), st.booleans())
+def test_many_pieces_give_the_graph_that_one_gives(seed, piece_rows, days, sessions):
+    events, catalog = marketplace(items=24, sessions=300, days=days, seed=seed)
+    events = events if sessions else events.drop("session_id")
+    (one, nodes, arrays), (many, same_nodes, same_arrays) = (
+        two_updates(events, catalog, rows) for rows in (10**9, piece_rows)
+    )
+    assert one == 1 < many
+    assert nodes.equals(same_nodes)
+    for ours, theirs in zip(arrays, same_arrays, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4)
