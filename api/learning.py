@@ -4,13 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 import polars as pl
 
 from ..config.compute import Engine
 from ..config.layers import Layer, gather, merge
 from ..config.model import Preset
+from ..config.stream import DateOrder, OnOverlap
 from ..pipeline import embedding, training
 from ..pipeline.progress import Progress
 from ..pipeline.status import Status
@@ -26,8 +27,8 @@ class Options(TypedDict, total=False):
     settings: Mapping[str, Any] | None
     columns: Mapping[str, str] | None
     positive: Sequence[str] | None
-    date_order: Literal["auto", "day-first", "month-first"] | None
-    on_overlap: Literal["stop", "newer"] | None
+    date_order: DateOrder | None
+    on_overlap: OnOverlap | None
     features: Sequence[str] | None
     repeats: bool | None
     preset: Preset | None

@@ -14,7 +14,7 @@ from ..embedstore.store import Store
 from ..errors import InputError, StoreError
 from ..indexer import catalog
 from ..indexer.generations import Generations, Kind
-from ..pipeline import backups, exporting, forgetting, publishing, training
+from ..pipeline import backups, catalog_file, exporting, forgetting, publishing
 from ..pipeline.status import Status, read_status
 
 Place = str | Path
@@ -36,7 +36,7 @@ def update_catalog(
 ) -> int:
     """Apply a table of `item_id` and any other columns of a catalog, and count the listed items."""
     check_format(Path(store))
-    changes = training.read_catalog(file, resolve(gather(config, input={"columns": columns})))
+    changes = catalog_file.read_catalog(file, resolve(gather(config, input={"columns": columns})))
     return catalog.update_catalog(Path(store), changes)
 
 

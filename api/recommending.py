@@ -6,7 +6,7 @@ from typing import Self, TypedDict, Unpack
 
 import polars as pl
 
-from ..pipeline.exporting import as_frame, recommendations
+from ..pipeline.answering import as_frame, recommendations
 from ..serving import recommender
 from ..serving.stock import Filter
 from .maintenance import Place, listed

@@ -14,7 +14,7 @@ import polars as pl
 from benchmarks.cuts import SEEDS, K, at_cuts, public_log, recall
 from benchmarks.measuring import DATA, table
 from gyrec.config import Settings
-from gyrec.pipeline.training import read_catalog
+from gyrec.pipeline.catalog_file import read_catalog
 from gyrec.serving.stock import Filter
 from gyrec.trainer.evaluation.split import before
 

@@ -5,11 +5,15 @@ What an event, a row and a moved byte cost, on two generated logs of a million e
 In the *flat* one, 300,000 of each are drawn evenly and the memory is 256 MB, so that most rows come from
 RocksDB, through the page cache, and hardly any is used twice in a batch. That stands for a store far larger
 than its RAM. Times are seconds of one core: one process is held to one, and a Ray cluster of two nodes on
-loopback is charged for two. Decoding is left out; the Kafka benchmarks have its cost.
+loopback is charged for two. The bytes moved are all that cross loopback meanwhile. Decoding is left out; the
+Kafka benchmarks have its cost.
 
 The second table is a **projection**: the first, multiplied out, with half of the nodes users and half items.
 Nothing of that size was run.
 """
+
+import re
+from pathlib import Path
 
 import numpy as np
 
@@ -22,13 +26,18 @@ EVENTS, FLAT_IDS = 1_000_000, 300_000
 A_DAY, NODES = 10**9, 10**8
 
 
+def loopback_bytes():
+    return int(re.search(r"\blo: *(\d+)", Path("/proc/net/dev").read_text())[1])
+
+
 def measure(log, memory):
     with writing("local", 0, memory) as writer:
         alone, store = EVENTS / learn(writer, log), writer.store.path
         indexing, tables = timed(lambda: api.publish(store, force=True)), api.status(store).tables
         index = sum(file.stat().st_size for file in store.glob("index/recommend/1/*"))
     with writing("ray", 0, memory) as writer:
-        spread, moved = 2 * EVENTS / learn(writer, log), writer.learner.moved
+        before = loopback_bytes()
+        spread, moved = 2 * EVENTS / learn(writer, log), loopback_bytes() - before
     users, items = tables["users"], tables["items"]
     return {
         "an event in one process, µs": 1e6 * alone / EVENTS,

@@ -40,7 +40,7 @@ def recommend(
 
     from ..config.layers import gather, resolve
     from ..embedstore.records import names_of
-    from ..pipeline.exporting import recommendations
+    from ..pipeline.answering import recommendations
     from ..serving.recommender import Recommender
     from ..serving.stock import Filter
 
@@ -74,7 +74,7 @@ def similar(
     out: o.Out = None,
 ) -> None:
     """List the items nearest to an item."""
-    from ..pipeline.exporting import as_frame
+    from ..pipeline.answering import as_frame
     from ..serving.recommender import Recommender
     from ..serving.stock import Filter
 

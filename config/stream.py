@@ -7,6 +7,8 @@ from msgspec import Meta, field
 from ..errors import InputError
 from .section import Section
 
+DateOrder = Literal["auto", "day-first", "month-first"]
+OnOverlap = Literal["stop", "newer"]
 MAX_ID_BYTES = 256
 
 _SECRET = "A secret: itself, `${env:NAME}` or `${file:PATH}`"
@@ -18,11 +20,11 @@ class InputSettings(Section, frozen=True):
     )
     positive: Annotated[tuple[str, ...], Meta(description="Event names that count as positive")] = ()
     date_order: Annotated[
-        Literal["auto", "day-first", "month-first"],
+        DateOrder,
         Meta(description="How to read 01/02/2024; `auto` goes by the other dates in the file"),
     ] = "auto"
     on_overlap: Annotated[
-        Literal["stop", "newer"],
+        OnOverlap,
         Meta(description="When a changed file repeats learned events: stop, or learn only its later events"),
     ] = "stop"
 

@@ -117,13 +117,13 @@ class Primary(Database):
         with explained(self.store):
             self._rocks.flush()
 
-    def compact(self, first: bytes, last: bytes) -> None:
-        """Rewrite the files that hold these keys, so that deleted values leave the disk."""
+    def compact(self, first: bytes, last: bytes | None = None) -> None:
+        """Wipe deleted values from the disk, under the prefix `first` or all prefixes up to `last`."""
         self.flush()
         options = rocksdict.CompactOptions()
         options.set_bottommost_level_compaction(rocksdict.BottommostLevelCompaction.force_optimized())
         with explained(self.store):
-            self._rocks.compact_range(first, last, options)
+            self._rocks.compact_range(first, (last or first) + b"\xff" * 10, options)
 
 
 class Follower(Database):

@@ -34,7 +34,7 @@ def evict(table: Table, database: Primary, now: int) -> None:
             database.write([*changes, table.stored.pack_info()])
         cached = table.cache.occupied()
         table.cache.drop(cached[(table["used"][cached] < used) | (table["used_at"][cached] < used_at)])
-    database.compact(table.stored.prefix, table.stored.prefix + b"\xff" * 10)
+    database.compact(table.stored.prefix)
 
 
 def _fullness(table: Table) -> float:

@@ -16,6 +16,7 @@ from ..errors import StoreError, other_format
 
 FORMAT = 2
 MARKER, DATABASE, LOCK, ERASURES = "gyrec.json", "db", "writer.lock", "erased"
+_UNFINISHED = {LOCK, DATABASE, f".{MARKER}"}
 
 
 class StoreBusyError(StoreError):
@@ -50,12 +51,18 @@ def is_vacant(store: Path) -> bool:
     """Whether a store may be made here: nothing is there but, at most, an interrupted attempt."""
     if not store.is_dir():
         return not store.exists()
-    names = {entry.name for entry in store.iterdir()} - {"lost+found", ".DS_Store"}
-    return not names or (LOCK in names and names <= {LOCK, DATABASE, f".{MARKER}"})
+    names = _names_in(store)
+    return not names or (LOCK in names and names <= _UNFINISHED)
+
+
+def _names_in(store: Path) -> set[str]:
+    return {entry.name for entry in store.iterdir()} - {"lost+found", ".DS_Store"}
 
 
 def vacate(store: Path, *, keep_folder: bool) -> None:
-    """Take back a store that holds nothing yet."""
+    """Take back a store that has had no commit, unless something else has been put in it."""
+    if _names_in(store) - _UNFINISHED - {MARKER}:
+        return
     (store / MARKER).unlink(missing_ok=True)
     shutil.rmtree(store / DATABASE, ignore_errors=True)
     (store / LOCK).unlink()

@@ -118,11 +118,16 @@ class Store:
         self._used = True
         self._journal.write([table.take_changes() for table in self.tables.values()], then, staged)
 
+    def commit_now(self) -> None:
+        """Return when all changes are durable."""
+        self.commit()
+        self.wait()
+
     def rewrite(self, changes: Iterable[Change]) -> None:
         """Make changes in key order at once, beneath tables that are not open, and free the space."""
         self._used = True
         self.database.ingest(changes)
-        self.database.compact(b"", b"\xff")
+        self.database.compact(b"")
 
     def wait(self) -> None:
         """Return when the last commit is durable."""
@@ -134,8 +139,7 @@ class Store:
         Each model has an event time of its own, so each evicts from its own tables.
         """
         if eviction.is_due(table, now):
-            self.commit()
-            self.wait()
+            self.commit_now()
             eviction.evict(table, self.database, now)
 
     def erase(self, name: str, hashes: list[int]) -> None:
@@ -147,7 +151,7 @@ class Store:
         self._remove(stored, [rows])
         # Every listed key, since an evicted row may linger in a file too.
         keys = sorted(stored.disk_keys(np.array([*hashes, *rows.keys.tolist()], np.uint64)))
-        self.database.compact(keys[0], keys[-1] + b"\xff")
+        self.database.compact(keys[0], keys[-1])
 
     def erase_where(self, name: str, field: str, values: NDArray[Any]) -> None:
         """Commit, then wipe from RAM and disk the rows whose `field` has one of these values."""
@@ -155,14 +159,12 @@ class Store:
             return
         self._remove(stored, (rows.take(np.isin(rows.fields[field], values)) for rows in stored.scan()))
         if stored.info.erased:  # also if none was found now: an earlier try may have been cut short
-            self.database.compact(stored.prefix, stored.prefix + b"\xff" * 10)
+            self.database.compact(stored.prefix)
 
     def scrub(self, section: str) -> None:
         """Commit, then wipe from the disk what has been deleted from a section."""
-        self.commit()
-        self.wait()
-        prefix = self.section(section).prefix
-        self.database.compact(prefix, prefix + b"\xff")
+        self.commit_now()
+        self.database.compact(self.section(section).prefix)
 
     def close(self) -> None:
         """Changes made since the last commit are dropped, and so is a new store that never had one."""
@@ -180,12 +182,11 @@ class Store:
 
     def _committed(self, name: str) -> StoredTable | None:
         """A table to erase from, with all of its changes on the disk."""
-        self.commit()
-        self.wait()
+        self.commit_now()
         table = self.tables.get(name)
         if not (stored := table.stored if table is not None else StoredTable.load(self.database, name)):
             # Its rows may linger in files, if moving them to shards was cut short.
-            self.database.compact(f"{name}/".encode(), f"{name}0".encode())
+            self.database.compact(f"{name}/".encode())
         return stored
 
     def _remove(self, stored: StoredTable, chunks: Iterable[Rows]) -> None:

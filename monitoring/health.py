@@ -23,7 +23,7 @@ class Health:
 
     @property
     def silence(self) -> float:
-        """It counts from the first batch, since large files are scanned whole before that."""
+        """Since the last batch, if there has been one."""
         heard_at = self._heard_at
         return 0 if heard_at is None else time.monotonic() - heard_at
 

@@ -1,4 +1,4 @@
-"""Logs as one JSON object a line, when GYREC_LOG_FORMAT is `json`."""
+"""Logs: one JSON object a line when GYREC_LOG_FORMAT is `json`, and no failure over and over."""
 
 import json
 import logging
@@ -15,6 +15,21 @@ def handler() -> logging.Handler:
     made = logging.StreamHandler()
     made.setFormatter(_JsonFormatter() if wants_json() else None)
     return made
+
+
+class Complaint:
+    """For what is tried again and again. A cause is logged when it appears, not while it lasts."""
+
+    def __init__(self, log: logging.Logger, message: str = "%s") -> None:
+        self._log, self._message, self._cause = log, message, ""
+
+    def make(self, error: Exception) -> None:
+        if str(error) != self._cause:
+            self._log.warning(self._message, error)
+        self._cause = str(error)
+
+    def drop(self) -> None:
+        self._cause = ""
 
 
 class _JsonFormatter(logging.Formatter):

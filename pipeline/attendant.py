@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from ..config import Settings
@@ -19,6 +20,7 @@ class Attendant:
     """A `Source`. No batch passes it before its rejects are safe in the dead-letter topic."""
 
     def __init__(self, source: Source, store: Store, settings: Settings, *, follow: bool) -> None:
+        """A source that is of no use is refused here, before anything is done to the store."""
         self._source, self._follow, self.connected = source, follow, True
         self.on_stored: Callable[[int], None] = lambda sent_at: None
         """Hears, for each commit of followed records, the time of the oldest."""
@@ -38,13 +40,14 @@ class Attendant:
                 self._catalog = opened.enter_context(
                     closing(catalog_topic.CatalogTopic(settings, store.path))
                 )
+            self._batches = _begun(source.batches())
             self._opened = opened.pop_all()
 
     def batches(self) -> Iterator[Batch]:
         empty = empty_batch()
         if self._catalog and not self._follow:
             self._catalog.catch_up(bounded=True)  # first, so that the events are learned with their traits
-        for batch in self._source.batches():
+        for batch in self._batches:
             if self._catalog and self._follow:
                 self._catalog.catch_up(bounded=False)
             if self._dead and batch.originals is not None:
@@ -68,3 +71,11 @@ class Attendant:
 
     def close(self) -> None:
         self._opened.close()
+
+
+def _begun(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """The same, with the first already read: by then files are checked whole, and a topic's first records."""
+    for batch in batches:
+        if batch.positions or not (batch.remaining and batch.connected):
+            return chain([batch], batches)
+    return batches

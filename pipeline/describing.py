@@ -1,7 +1,6 @@
 """Bringing the catalog to the learner, which reads no files."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -13,11 +12,8 @@ from ..embedstore.section import StoredSection
 from ..embedstore.store import Store
 from ..indexer.catalog import LatestCatalog
 from ..ranking.rows import DESCRIPTION
+from .engines import Engine
 from .totals import SECTION, Totals
-
-if TYPE_CHECKING:
-    from ..trainer.cluster.engine import RayEngine
-    from .engines import LocalEngine
 
 GROWTH, CHUNK = 1.25, 4096
 TRIED = "tried"
@@ -42,8 +38,7 @@ class Describer:
         """Before items are evicted, which commits this first."""
         if not (catalog := self._catalogs.get()):
             return
-        store.commit()
-        store.wait()
+        store.commit_now()
         section = store.section(SECTION)
         with StoreReader(store.path) as reader:
             items = reader.table("items")
@@ -61,7 +56,7 @@ class Describer:
         grown = catalog.wording_bytes > GROWTH * totals.studied_bytes
         return grown or len(catalog.wording_sample) > GROWTH * same
 
-    def catch_up(self, learner: "LocalEngine | RayEngine", totals: Totals) -> None:
+    def catch_up(self, learner: Engine, totals: Totals) -> None:
         """A part at a time, so that events keep flowing."""
         if not (catalog := self._catalogs.get()):
             return

@@ -84,5 +84,4 @@ def apply_erasures(store: Store, totals: Totals, erase: Callable[[str, list[int]
             rejects.purge(store, totals.rejects)
     totals.erasures_applied += len(new)
     store.section(SECTION).save(KEY, totals)
-    store.commit()
-    store.wait()
+    store.commit_now()

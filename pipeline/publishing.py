@@ -3,11 +3,10 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -21,9 +20,11 @@ from ..errors import GyrecError, StoreError
 from ..indexer.catalog import Catalog, LatestCatalog
 from ..indexer.generation import Draft, Generation
 from ..indexer.generations import Generations, UnfitError
-from ..indexer.items.builder import ItemBuilder, Piece, check
-from ..indexer.items.described import DescribedItems
+from ..indexer.items.builder import ItemBuilder, check
+from ..indexer.items.described import DescribedItems, Items
 from ..indexer.items.facts import Basis, Facts
+from ..indexer.items.segments import Helpers, Spread, one_by_one
+from ..monitoring.logs import Complaint
 from ..trainer.spherical.state import SECTION, load_state
 from . import totals
 from .describing import tried_items
@@ -31,8 +32,6 @@ from .describing import tried_items
 MAX_TRACKED = 2_000_000
 """Changed keys that are worth remembering; past this, a full build follows."""
 LEAST_PAUSE = 0.1
-Spread = Callable[[Callable[[Any], Any], list[Any]], list[Any]]
-"""A `map` that runs in other processes."""
 _log = logging.getLogger(__name__)
 
 
@@ -49,7 +48,7 @@ class Publisher:
         self._reader: StoreReader | None = None
         self._held_back: Basis | None = None
         self._changed: list[Keys] | None = []
-        self._lock, self._complaint = threading.Lock(), ""
+        self._lock, self._complaint = threading.Lock(), Complaint(_log)
 
     def note(self, changed: Keys) -> None:
         """Hear of the items in a durable commit."""
@@ -90,9 +89,7 @@ class Publisher:
             if not (basis and reader.table("users")) or (tried and not (always or noted)):
                 self._last = earlier
                 return None
-            builder = _builder(reader, catalog, basis, self._settings)
-            if self._spread:
-                builder.share_out = partial(self._share_out, builder)
+            builder = self._builder(reader, catalog, basis)
 
             def build(draft: Draft) -> Facts:
                 # Someone else may have published, and pruned the files that would be shared.
@@ -111,11 +108,9 @@ class Publisher:
         """A failure is logged, once, and the last generation goes on being served."""
         try:
             if self.publish():
-                self._complaint = ""
+                self._complaint.drop()
         except GyrecError as error:
-            if self._complaint != str(error):
-                _log.warning("%s", error)
-            self._complaint = str(error)
+            self._complaint.make(error)
 
     @contextmanager
     def one_reader(self) -> Iterator[StoreReader]:
@@ -136,15 +131,19 @@ class Publisher:
                 # Until there is a first generation, nothing is served at all.
                 pause = max(self._settings.interval - took if self._generations.numbers() else 0, LEAST_PAUSE)
 
-    def _share_out(self, builder: ItemBuilder, piece: Piece, draft: Draft, arguments: list[Any]) -> list[Any]:
-        assert self._spread
-        if len(arguments) < 2:
-            return [piece(builder, draft, argument) for argument in arguments]
-        work = partial(_do_piece, self._store.resolve(), builder.basis, self._settings, piece, draft)
-        results, copies = zip(*self._spread(work, arguments), strict=True)
-        for copy in copies:
-            draft.join(copy)
-        return list(results)
+    def _builder(self, reader: StoreReader, catalog: Catalog | None, basis: Basis) -> ItemBuilder:
+        items, users = _described(reader, catalog), reader.table("users")
+        assert users
+        if not (self._spread and reader.shards):
+            return ItemBuilder(items, users, basis, self._settings, Helpers(one_by_one, items.scan))
+        store = self._store.resolve()
+        # Traits lie in every shard. Without them, a helper needs only its own.
+        scan = (
+            partial(_scan_store, store)
+            if items.has_traits
+            else partial(_scan_shard, reader.layout.paths(store))
+        )
+        return ItemBuilder(items, users, basis, self._settings, Helpers(self._spread, scan))
 
     def _reading(self) -> AbstractContextManager[StoreReader]:
         if not self._reader:
@@ -159,22 +158,21 @@ class Publisher:
             return None  # a damaged generation is simply replaced
 
 
-def _builder(
-    reader: StoreReader, catalog: Catalog | None, basis: Basis, settings: IndexSettings
-) -> ItemBuilder:
-    items, users = reader.table("items"), reader.table("users")
-    assert items and users
+def _described(reader: StoreReader, catalog: Catalog | None) -> DescribedItems:
+    items = reader.table("items")
+    assert items
     withdrawn, tried = reader.erasures.hashes("items"), tried_items(reader.section(totals.SECTION))
-    described = DescribedItems(items, reader.table("traits"), catalog, withdrawn, tried)
-    return ItemBuilder(described, users, basis, settings)
+    return DescribedItems(items, reader.table("traits"), catalog, withdrawn, tried)
 
 
-def _do_piece(
-    store: Path, basis: Basis, settings: IndexSettings, piece: Piece, draft: Draft, argument: Any
-) -> tuple[Any, Draft]:
+def _scan_store(store: Path, part: int) -> Iterator[Items]:
     """In another process. It may see a later commit, whose changes the next generation holds in any case."""
     with StoreReader(store) as reader:
-        return piece(_builder(reader, LatestCatalog(store).get(), basis, settings), draft, argument), draft
+        yield from _described(reader, LatestCatalog(store).get()).scan(part)
+
+
+def _scan_shard(shards: list[Path], part: int) -> Iterator[Items]:
+    return _scan_store(shards[part], 0)  # a shard is a store of its own, with no catalog
 
 
 def _follow(reader: StoreReader, stop: threading.Event, seconds: float) -> bool:

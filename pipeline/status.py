@@ -8,7 +8,7 @@ import msgspec
 from ..embedstore.reader import StoreReader
 from ..errors import StoreError
 from ..indexer.generations import Generations, Kind
-from ..indexer.items.index import Facts
+from ..indexer.items.facts import Facts
 from ..ranking.rows import HALF_LIVES
 from ..ranking.score import TASTES
 from ..trainer.amcad import state as amcad

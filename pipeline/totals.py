@@ -44,18 +44,23 @@ def reading_of(settings: Settings) -> Layer:
     return msgspec.json.decode(msgspec.json.encode({"input": settings.input, "kafka": kafka}))
 
 
+def kept_by(store: Path, *, with_reading: bool = False) -> Layer:
+    if is_vacant(store):
+        return {}
+    with StoreReader(store) as reader:
+        totals, engine = load_totals(reader.section(SECTION)), {"compute": {"engine": "ray"}}
+        return (
+            (totals.reading if with_reading else {}) | totals.remembered | (engine if reader.shards else {})
+        )
+
+
 def settings_for(store: Path, layer: Layer) -> tuple[Settings, Layer]:
     """The settings, and the part of them to remember.
 
     A store keeps its model, its limits and its shards until told otherwise, so a run without the usual
     options neither changes the objective, nor evicts, nor copies every row.
     """
-    remembered: Layer = {}
-    if not is_vacant(store):
-        with StoreReader(store) as reader:
-            remembered = load_totals(reader.section(SECTION)).remembered
-            if reader.shards:
-                layer = merge({"compute": {"engine": "ray"}}, layer)
+    remembered = kept_by(store)
     settings = resolve(layer := merge(remembered, layer))
     if "model" in remembered and (dim := remembered["model"]["dim"]) != settings.model.dim:
         raise StoreError(f"the store {store} has dimension {dim}, not {settings.model.dim}; use a new store")

@@ -3,12 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import polars as pl
-
-from ..config import Settings
 from ..config.layers import Layer, resolve
-from ..indexer import catalog
-from ..stream.tables import read_table
+from .catalog_file import catalog_update
+from .engines import spread_for
 from .progress import Progress, or_silent
 from .publishing import Publisher
 from .writer import Writer
@@ -22,22 +19,15 @@ def train(
     progress: Progress | None,
 ) -> None:
     settings, report = resolve(layer), or_silent(progress)
-    listed = read_catalog(catalog_file, settings) if catalog_file else None
+    apply_catalog = catalog_update(store, catalog_file, settings)
     report("reading", 0, None)
     with Writer(store, sources, layer, follow=False) as writer:
-        if catalog_file and listed is not None:
-            catalog.apply_once(store, catalog_file, listed)
+        apply_catalog()
         _learn(writer, report)
-    spread = writer.learner.spread
+    spread = spread_for(writer.settings)
     del writer  # its cache is freed before the index is built
     report("publishing", 0, None)
     Publisher(store, settings.index, spread).publish()
-
-
-def read_catalog(path: str | Path, settings: Settings) -> pl.DataFrame:
-    return catalog.parse(
-        read_table(path, catalog.REQUIRED, catalog.OPTIONAL, settings.input.columns, catalog.LABELS)
-    )
 
 
 def _learn(writer: Writer, report: Progress) -> None:

@@ -4,7 +4,7 @@ import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -37,7 +37,7 @@ class Writer:
 
     def __init__(self, path: Path, sources: Sequence[str], layer: Layer, *, follow: bool) -> None:
         self.settings, remembered = settings_for(path, layer)
-        self.remaining = 0
+        self.remaining = self._backlog = 0
         self.on_durable: Callable[[Keys, float], None] = lambda changed_items, seconds: None
         self._follow, self._lock = follow, threading.RLock()
         self._positions: dict[str, bytes] = {}
@@ -48,7 +48,6 @@ class Writer:
         with ExitStack() as opened:
             opened.enter_context(one_core())
             self.store = opened.enter_context(Store(path, self.settings.store))
-            self.learner = opened.enter_context(closing(open_engine(self.store, self.settings)))
             self.totals = load_totals(self.store.section(SECTION))
             self._remembered = remembered
             if without_dead_letters(sources, self.settings.kafka):
@@ -68,6 +67,8 @@ class Writer:
             )
             self.source = Attendant(source, self.store, self.settings, follow=follow)
             opened.callback(self.source.close)
+            # Only now, when the sources have proved usable: an engine may copy every row.
+            self.learner = opened.enter_context(open_engine(self.store, self.settings, lambda: self._backlog))
             self.store.on_commit = self._add_state
             self._opened = opened.pop_all()
 
@@ -94,7 +95,7 @@ class Writer:
                 self._unsaved |= bool(self.learner.state.events)
             self._features.see(batch.events)
             events = self._without_erased(batch.events)
-            self.learner.backlog = batch.remaining
+            self._backlog = batch.remaining
             self.learner.learn(self._describer.described(events))
             self.totals.events_read += len(batch.events) + len(batch.rejects)
             self.totals.events_erased += len(batch.events) - len(events)
@@ -106,9 +107,7 @@ class Writer:
             self._unsaved |= bool(len(batch.events) or len(batch.rejects) or batch.positions)
             live = self._follow and self.remaining < BACKLOG_EVENTS
             due = self._committed_at + (LIVE_COMMIT_SECONDS if live else BACKLOG_COMMIT_SECONDS)
-            if self._unsaved and (
-                self.store.needs_commit or self.learner.needs_commit or time.monotonic() >= due
-            ):
+            if self._unsaved and (self.learner.needs_commit or time.monotonic() >= due):
                 self.store.commit()
 
     def commit(self) -> None:
@@ -128,7 +127,7 @@ class Writer:
         with uninterrupted(), self._lock, self._opened:
             if self._unsaved and not self._broken:
                 self.store.commit()
-            self._broken = True
+            self._broken, self.store.on_commit = True, None  # or that cycle would keep the cache in memory
             self.store.wait()  # the source hears of this commit before it closes
 
     def __enter__(self) -> Self:

@@ -1,12 +1,8 @@
 """Building a generation of the items from one commit, a segment at a time, so in bounded memory."""
 
-import secrets
-from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ...arrays import Floats, Ints, Keys, Mask, match
 from ...config.serving import IndexSettings
@@ -14,9 +10,10 @@ from ...embedstore.records import StoredTable
 from ...ranking.score import decayed, head_start
 from ..generation import Draft, Generation
 from ..generations import UnfitError
-from .described import DescribedItems, Items
+from .described import DescribedItems
 from .facts import Basis, Facts, Segment, Tuning
-from .plan import Plan, plan_update, segment_rows
+from .plan import Plan, plan_update
+from .segments import Helpers, Written, write_segments
 from .tuning import Tuner
 
 MAX_CELLS, LEAST_PER_CELL = 1024, 8
@@ -25,24 +22,19 @@ HEAD = 2048
 RESCORE_MS, RESCORE_EVENTS_PER_ITEM = 60_000, 0.25
 """After this much event time or learning, all items get a new prior, and search is tuned again."""
 LEAST_SPREAD, JUDGED_ITEMS = 0.01, 100
-Piece = Callable[["ItemBuilder", Draft, Any], Any]
-
-
-class Written(NamedTuple):
-    segments: list[Segment]
-    total: NDArray[np.float64]
-    learned: int
-    """The sum and the number of their own directions. Items that merely share traits have not collapsed."""
 
 
 class ItemBuilder:
     def __init__(
-        self, items: DescribedItems, users: StoredTable, basis: Basis, settings: IndexSettings
+        self,
+        items: DescribedItems,
+        users: StoredTable,
+        basis: Basis,
+        settings: IndexSettings,
+        helpers: Helpers,
     ) -> None:
-        self._items, self._users, self._settings = items, users, settings
-        self.share_out: Callable[[Piece, Draft, list[Any]], list[Any]] = self._do_here
-        """Does pieces of work that write different arrays, and returns their results."""
-        self.basis, self._facts = basis, Facts(basis, [], items.stored.info.rows, 1.0)
+        self._items, self._users, self._settings, self._helpers = items, users, settings, helpers
+        self._facts = Facts(basis, [], items.stored.info.rows, 1.0)
 
     def build(self, draft: Draft, earlier: Generation | None, changed: Keys | None) -> Facts:
         """`changed` holds the sorted keys of the items that may differ from `earlier`, if they are known."""
@@ -61,10 +53,9 @@ class ItemBuilder:
                 waiting = self._items.missing_from(earlier[f"{s.name}.keys"] for s in before.segments)
                 plan = plan._replace(keys=np.union1d(plan.keys, waiting))
             self._keep(draft, earlier, plan)
-            new = self._judged([self._write(draft, self._items.fetch(plan.keys))])
+            new = self._judged([write_segments(draft, self._items.fetch(plan.keys))])
         else:
-            parts = list(range(len(self._items.stored.parts)))
-            plan, new = None, self._judged(self.share_out(ItemBuilder._write_part, draft, parts))
+            plan, new = None, self._judged(self._helpers.write(draft, len(self._items.stored.parts)))
             facts.items, facts.fresh_pairs = sum(segment.rows for segment in new), facts.basis.pairs
             draft.append("centres", self._centres(draft, new))
         facts.segments += new
@@ -96,30 +87,6 @@ class ItemBuilder:
             else:
                 self._score(draft, segment)
 
-    def _do_here(self, piece: Piece, draft: Draft, arguments: list[Any]) -> list[Any]:
-        return [piece(self, draft, argument) for argument in arguments]
-
-    def _write_part(self, draft: Draft, number: int) -> Written:
-        return self._write(draft, self._items.scan(number))
-
-    def _write(self, draft: Draft, chunks: Iterable[Items]) -> Written:
-        segments: list[Segment] = []
-        dim = self._facts.basis.dim
-        total, learned = np.zeros(dim), 0
-        for rows in filter(lambda rows: len(rows.keys), chunks):
-            if not segments or segments[-1].rows >= segment_rows(dim):
-                segments.append(Segment(secrets.token_hex(6), 0))  # readers know a segment by its name
-            name, vectors = segments[-1].name, rows.vectors
-            draft.append(f"{name}.keys", rows.keys)
-            draft.append_texts(f"{name}.ids", rows.ids)
-            draft.append(f"{name}.vectors", vectors)
-            draft.append(f"{name}.counts", rows.counts)
-            draft.append(f"{name}.counted_at", rows.counted_at)
-            draft.append(f"{name}.described", rows.described)
-            segments[-1].rows += len(rows.keys)
-            total, learned = total + rows.own.sum(axis=0), learned + int(rows.own.any(axis=1).sum())
-        return Written(segments, total, learned)
-
     def _judged(self, parts: list[Written]) -> list[Segment]:
         if (learned := sum(part.learned for part in parts)) >= JUDGED_ITEMS:
             self._facts.spread = 1 - float(np.linalg.norm(sum(part.total for part in parts)) / learned)
@@ -145,17 +112,9 @@ class ItemBuilder:
             draft.append("live", np.ones(segment.rows, bool))
             scored.append((segment.name, self._score(draft, segment)))
         if len(draft.read("centres")):
-            self.share_out(ItemBuilder._encode, draft, scored)
+            self._helpers.encode(draft, scored)
         for name, head in (("prior", "head"), ("trending", "trending.head")):
             draft.append(head, _largest(draft.read(name), draft.read("live")))
-
-    def _encode(self, draft: Draft, scored: tuple[str, Floats]) -> None:
-        from .approximate import encode
-
-        name, prior = scored
-        codes, cells = encode(draft.read("centres"), draft.read(f"{name}.vectors"), prior)
-        draft.append(f"{name}.codes", codes)
-        draft.append(f"{name}.cells", cells)
 
     def _score(self, draft: Draft, segment: Segment) -> Floats:
         """Write what changes for every item as time passes and the blend learns. Returns the priors."""

@@ -4,7 +4,7 @@ Items lie in segments, each sorted by key. A later segment replaces an earlier o
 new generation need only add what changed. A row is an item's place in all the segments laid end to end.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -67,11 +67,7 @@ class ItemIndex:
 
     def locate(self, keys: Keys) -> Ints:
         """-1 for a key that is not here."""
-        rows = np.full(len(keys), -1)
-        for start, part in self._placed:
-            at, found = match(part.keys, keys)
-            rows[found] = start + at[found]
-        return rows
+        return rows_of(keys, (part.keys for part in self._parts.values()))
 
     def vectors(self, rows: Ints) -> Floats:
         if len(self._placed) == 1:
@@ -157,6 +153,16 @@ class ItemIndex:
         for number in np.bincount(numbers).nonzero()[0].tolist():
             [places], (start, part) = (numbers == number).nonzero(), self._placed[number]
             yield part, places, rows[places] - start
+
+
+def rows_of(keys: Keys, segments: Iterable[Keys]) -> Ints:
+    """Among the keys of these segments; -1 for one that is in none."""
+    rows, start = np.full(len(keys), -1), 0
+    for own in segments:
+        at, found = match(own, keys)
+        rows[found] = start + at[found]
+        start += len(own)
+    return rows
 
 
 def _open(generation: Generation, name: str) -> _Part:

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays import Floats, Ints, Keys, Mask, match
+from ...arrays import Floats, Ints, Keys, Mask
 from ...embedstore.records import StoredTable
 from ...ranking.score import Blend, newest_first, recent_taste
 from ..generation import Draft
 from .described import units
 from .facts import MEASURED_K, Segment, Tuning
+from .index import rows_of
 from .top import Barred, Top, count_open, nearest_cells, rescore, score
 
 QUERIES, LEAST_SCANNED = 192, 4096
@@ -106,11 +107,7 @@ class Tuner:
         return top
 
     def _locate(self, keys: Keys) -> Ints:
-        rows = np.full(len(keys), -1)
-        for start, segment in self._placed():
-            at, found = match(self._draft.read(f"{segment.name}.keys"), keys)
-            rows[found] = start + at[found]
-        return rows
+        return rows_of(keys, (self._draft.read(f"{segment.name}.keys") for segment in self._segments))
 
     def _placed(self) -> Iterator[tuple[int, Segment]]:
         starts = np.cumsum([0] + [segment.rows for segment in self._segments])

@@ -17,8 +17,8 @@ from ...serving.recommender import MAX_K
 from ...trainer.evaluation.baselines import Als, Favourites, Past, Trending, best_half_life, has_als
 from ...trainer.evaluation.exam import Exam, Ranker
 from ...trainer.evaluation.split import Future, Log, Window, before, during
+from ..catalog_file import read_catalog
 from ..progress import Progress
-from ..training import read_catalog
 from .product import open_product
 from .reading import Reading, read_latest
 from .results import Cut, Evaluation

@@ -16,7 +16,7 @@ from ...serving.recommender import Answers, Recommender
 from ...serving.stock import Filter, keys_of
 from ...stream.batch import BATCH_EVENTS, Batch, empty_batch
 from ...trainer.evaluation.split import EVER, during, places
-from ..exporting import as_frame
+from ..answering import as_frame
 from ..publishing import Publisher
 from ..writer import Writer
 

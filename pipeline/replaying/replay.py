@@ -13,19 +13,21 @@ from ...config.layers import Layer, merge, resolve
 from ...embedstore import folder
 from ...embedstore.reader import StoreReader
 from ...errors import InputError
-from ...indexer.generations import POINTER, Generations, Pointer
+from ...indexer.generations import Generations
 from ...stream.batch import BATCH_EVENTS
 from ...stream.events.columns import feature_columns
 from ...stream.history import History, Window
 from ...stream.sources import is_topic, without_dead_letters
 from .. import promotion
+from ..engines import spread_for
 from ..progress import Progress
 from ..publishing import Publisher
-from ..totals import POSITIONS, reading_of
-from ..writer import SCRATCH, Writer
+from ..totals import POSITIONS, SCRATCH, kept_by, reading_of
+from ..writer import Writer
 from . import succession
 
 PLAN = "replay.json"
+_NO_EVENT = "no event lies in that window, so nothing was promoted"
 
 
 class Plan(msgspec.Struct):
@@ -49,7 +51,7 @@ class Replayed(msgspec.Struct):
 
 def rehearse(plan: Plan, store: Path, layer: Layer, report: Progress) -> Replayed:
     """Read it all, and write nothing."""
-    plan = _settled(plan, settings := resolve(merge(succession.inherited(store), layer)))
+    plan = _settled(plan, settings := resolve(merge(kept_by(store, with_reading=True), layer)))
     events = rejected = 0
     with tempfile.TemporaryDirectory(prefix="gyrec-") as scratch:
         history = _history(plan, settings, Path(scratch))
@@ -71,14 +73,49 @@ def replay(
     drop_sources: bool,
 ) -> Replayed:
     successor = promotion.beside(store, "replay")
-    live = not folder.is_vacant(store)
-    asked = resolve(layer := merge(succession.inherited(store), layer))
-    # The live trainer has written the dead letters, and keeps the catalog.
-    own = {"dead_letters": "", "catalog": ""}
-    layer = merge(layer, {"kafka": own})
-    plan = _resumed(_settled(plan, asked), successor, restart)
+    settings = resolve(layer := merge(kept_by(store, with_reading=True), layer))
+    plan = _resumed(_settled(plan, settings), settings, successor, restart)
+    try:
+        done = _rebuild(plan, store, successor, layer, report, rate)
+    except InputError:
+        if not (folder.is_vacant(successor) or _has_learned(successor)):
+            shutil.rmtree(successor)
+        raise
+    report("publishing", 0, None)
+    Generations(successor, "recommend").follow(Generations(store, "recommend"))
+    Publisher(successor, settings.index, spread_for(settings)).publish()
+    if promote:
+        report("promoting", 0, None)
+        dead_letters = settings.kafka.dead_letters
+        if not drop_sources:
+            succession.check_sources(store, successor, dead_letters)
+        promotion.promote(successor, store, succession.dead_letter_records(store, dead_letters))
+        (store / PLAN).unlink()
+        done.store = store
+    return done
+
+
+def undo(store: Path) -> None:
+    """Exchange the store with the one that it replaced."""
+    folder.check_format(store)
+    if not (previous := promotion.beside(store, "previous")).exists():
+        raise InputError(f"there is no {previous} to go back to")
+    promotion.promote(previous, store)
+
+
+def plan_of(sources: Sequence[str], asked: list[object], window: Window) -> Plan:
+    places = [source if is_topic(source) else str(Path(source).expanduser().resolve()) for source in sources]
+    return Plan(places, asked, window)
+
+
+def _rebuild(
+    plan: Plan, store: Path, successor: Path, layer: Layer, report: Progress, rate: float | None
+) -> Replayed:
+    live, asked = not folder.is_vacant(store), resolve(layer)
     if live and asked.compute.engine == "ray":
         succession.shard_alike(store, successor)
+    # The live trainer has written the dead letters, and keeps the catalog.
+    layer = merge(layer, {"kafka": {"dead_letters": "", "catalog": ""}})
     with Writer(successor, [], layer, follow=False) as writer:
         writer.totals.reading = reading_of(asked)
         writer.commit()
@@ -96,32 +133,9 @@ def replay(
                 break
         events, rejected = writer.learner.state.events, sum(writer.totals.rejected.values())
     if not events:
-        raise InputError("no event lies in that window, so nothing was promoted")
-    report("publishing", 0, None)
-    _continue_numbering(store, successor)
-    Publisher(successor, writer.settings.index, writer.learner.spread).publish()
-    if promote:
-        report("promoting", 0, None)
-        dead_letters = asked.kafka.dead_letters
-        if not drop_sources:
-            succession.check_sources(store, successor, dead_letters)
-        promotion.promote(successor, store, succession.dead_letter_records(store, dead_letters))
-        (store / PLAN).unlink()
+        raise InputError(_NO_EVENT)
     spans = {name: (first, history.spans[name][1]) for name, (first, _) in spans.items()}
-    return Replayed(events, rejected, spans, store if promote else successor)
-
-
-def undo(store: Path) -> None:
-    """Exchange the store with the one that it replaced."""
-    folder.check_format(store)
-    if not (previous := promotion.beside(store, "previous")).exists():
-        raise InputError(f"there is no {previous} to go back to")
-    promotion.promote(previous, store)
-
-
-def plan_of(sources: Sequence[str], asked: list[object], window: Window) -> Plan:
-    places = [source if is_topic(source) else str(Path(source).expanduser().resolve()) for source in sources]
-    return Plan(places, asked, window)
+    return Replayed(events, rejected, spans, successor)
 
 
 def _history(plan: Plan, settings: Settings, scratch: Path) -> History:
@@ -137,7 +151,7 @@ def _settled(plan: Plan, settings: Settings) -> Plan:
     return Plan(sources, plan.asked, plan.window, msgspec.json.decode(msgspec.json.encode(deciding)))
 
 
-def _resumed(plan: Plan, successor: Path, restart: bool) -> Plan:
+def _resumed(plan: Plan, settings: Settings, successor: Path, restart: bool) -> Plan:
     if folder.is_vacant(successor):
         return plan
     folder.check_format(successor)
@@ -152,6 +166,10 @@ def _resumed(plan: Plan, successor: Path, restart: bool) -> Plan:
                 f"{successor} holds another replay, of other sources, times or settings; "
                 "repeat that command, or discard it with --restart"
             )
+        (scratch := successor / SCRATCH).mkdir(exist_ok=True)
+        # A mistake in the new command must not cost the work of the old one.
+        if not any(len(batch.events) for batch in _history(plan, settings, scratch).batches({})):
+            raise InputError(_NO_EVENT)
         shutil.rmtree(successor)
     return plan
 
@@ -173,11 +191,3 @@ def _learn(history: History, writer: Writer, report: Progress, rate: float | Non
         report("replaying", writer.totals.events_read, writer.totals.events_read + batch.remaining)
     writer.commit()
     return done
-
-
-def _continue_numbering(store: Path, successor: Path) -> None:
-    """So that clients do not see the generation start again from 1."""
-    ours, latest = Generations(successor, "recommend"), Generations(store, "recommend").pointer().latest
-    if latest > (pointer := ours.pointer()).latest:
-        ours.path.mkdir(parents=True, exist_ok=True)
-        folder.write_atomically(ours.path / POINTER, msgspec.json.encode(Pointer(pointer.current, latest)))

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import msgspec
 
-from ...config.layers import Layer
 from ...config.store import StoreSettings
 from ...embedstore import folder
 from ...embedstore.reader import StoreReader
@@ -15,15 +14,7 @@ from ...stream.files.ledger import PREFIX
 from ...stream.files.progress import Progress
 from ...stream.kafka.marks import Mark
 from ...stream.sources import is_topic, topic_name
-from ..totals import POSITIONS, SECTION, load_totals
-
-
-def inherited(store: Path) -> Layer:
-    if folder.is_vacant(store):
-        return {}
-    with StoreReader(store) as reader:
-        totals = load_totals(reader.section(SECTION))
-    return totals.reading | totals.remembered | ({"compute": {"engine": "ray"}} if reader.shards else {})
+from ..totals import POSITIONS
 
 
 def shard_alike(store: Path, successor: Path) -> None:

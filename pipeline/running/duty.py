@@ -10,12 +10,13 @@ from pathlib import Path
 from ...config.layers import Layer, resolve
 from ...embedstore import folder
 from ...errors import InputError, StoreError
+from ...monitoring.logs import Complaint
+from ...serving.http.events import Rejections
 from ...stream.kafka.clients.contract import KafkaFailure
 from .. import promotion
+from ..catalog_file import catalog_update
 from ..interrupts import uninterrupted
-from ..training import read_catalog
 from .crew import Crew
-from .intake import Rejections
 from .server import Server
 from .shift import NOT_LEARNING, Shift
 
@@ -31,14 +32,15 @@ class Duty:
     ) -> None:
         """Unless on `standby`, it refuses a store that has a trainer, and a broker that is away."""
         self._store = store
-        self._begin = partial(Shift, sources, store, layer, catalog)
-        self._listed = read_catalog(catalog, resolve(layer)) if catalog else None
+        self._begin = partial(Shift, sources, store, layer)
+        self._apply_catalog = catalog_update(store, catalog, resolve(layer))
         self._shift: Shift | None = None
-        self._pause, self._obstacle = LOOK_SECONDS, ""
+        self._pause = LOOK_SECONDS
+        self._complaint = Complaint(_log, "serving without learning, and trying again: %s")
         existed = (store / folder.MARKER).exists()
         while not self._shift:
             try:
-                self._shift = self._begin(self._listed)
+                self._shift = self._begin(self._apply_catalog)
             except folder.StoreBusyError as error:
                 if not standby:
                     raise folder.StoreBusyError(f"{error}; to wait and take over, give --standby") from error
@@ -55,7 +57,7 @@ class Duty:
     def start(self, server: Server, crew: Crew) -> None:
         self._server, self._crew = server, crew
         if self._shift:
-            self._listed = None  # applied again later, it would undo the changes since
+            self._apply_catalog = lambda: None  # applied again later, it would undo the changes since
             self._shift.start(server, crew)
 
     def work(self) -> None:
@@ -88,20 +90,20 @@ class Duty:
 
     def _take_over(self) -> None:
         try:
-            self._shift = self._begin(self._listed)
+            self._shift = self._begin(self._apply_catalog)
         except folder.StoreBusyError:
             return
         except InputError as error:  # answers do not depend on the sources, so go on giving them
             self._back_off(error)
             return
-        self._pause, self._obstacle = LOOK_SECONDS, ""
+        self._pause = LOOK_SECONDS
+        self._complaint.drop()
         _log.info("took over as the trainer of %s", self._store)
         self.start(self._server, self._crew)
 
     def _back_off(self, error: InputError) -> None:
-        if str(error) != self._obstacle:
-            _log.warning("serving without learning, and trying again: %s", error)
-        self._pause, self._obstacle = min(2 * self._pause, LONGEST_PAUSE_SECONDS), str(error)
+        self._complaint.make(error)
+        self._pause = min(2 * self._pause, LONGEST_PAUSE_SECONDS)
 
     def _is_free(self) -> bool:
         return not (promotion.is_requested(self._store) or folder.is_held(self._store))

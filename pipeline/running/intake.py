@@ -10,7 +10,7 @@ from typing import NamedTuple
 import polars as pl
 
 from ...errors import StoreError
-from ...serving.http.events import OverloadedError
+from ...serving.http.events import OverloadedError, Rejections
 from ...stream.batch import BATCH_EVENTS, Batch
 from ...stream.decoding import EventDecoder
 from ...stream.events.columns import feature_columns
@@ -18,7 +18,6 @@ from ..writer import Writer
 
 MAX_WAITING_BYTES = 64 * 2**20
 ORIGIN = "POST /v1/events"
-Rejections = list[tuple[int, str]]
 
 
 class _Post(NamedTuple):

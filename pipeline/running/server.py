@@ -16,6 +16,7 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
 from ...errors import GyrecError
+from ...monitoring.logs import Complaint
 from ...monitoring.metrics import Metrics
 from ...serving.http.access import Access
 from ...serving.http.app import create_app
@@ -39,7 +40,7 @@ class Server:
         self, store: Path, listener: socket.socket, access: Access, crew: Crew, post: Post | None = None
     ) -> None:
         self.lag: int | None = None
-        self._complaint = ""
+        self._complaint = Complaint(_log, "still serving what was loaded before: %s")
         with ExitStack() as opened:
             self.service = Service(store)
             opened.callback(self.service.close)
@@ -79,11 +80,9 @@ class Server:
         try:
             with self.metrics.refreshing():
                 self.service.refresh()
-            self._complaint = ""
+            self._complaint.drop()
         except GyrecError as error:
-            if self._complaint != str(error):
-                _log.warning("still serving what was loaded before: %s", error)
-            self._complaint = str(error)
+            self._complaint.make(error)
 
     def close(self) -> None:
         """Requests under way are answered first."""

@@ -1,23 +1,22 @@
 """One stretch of being a store's trainer. It ends when the process stops, or a rebuilt store is promoted."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import ExitStack
 from pathlib import Path
 
-import polars as pl
-
 from ...arrays import Keys
 from ...config.layers import Layer
 from ...errors import StoreError
-from ...indexer.catalog import apply_once
+from ...serving.http.events import Rejections
 from .. import promotion
+from ..engines import spread_for
 from ..publishing import Publisher
 from ..search.schedule import keep_search_fresh
 from ..writer import Writer
 from .crew import Crew
-from .intake import Intake, Rejections
+from .intake import Intake
 from .server import DRAIN_SECONDS, Server
 
 NOT_LEARNING = "this process is not the store's trainer just now; none of these events was taken"
@@ -25,12 +24,7 @@ NOT_LEARNING = "this process is not the store's trainer just now; none of these 
 
 class Shift:
     def __init__(
-        self,
-        sources: Sequence[str],
-        store: Path,
-        layer: Layer,
-        catalog: str | Path | None,
-        listed: pl.DataFrame | None,
+        self, sources: Sequence[str], store: Path, layer: Layer, apply_catalog: Callable[[], None]
     ) -> None:
         """Raises `StoreBusyError` if another process is the trainer."""
         self._sources, self._store, self._layer = sources, store, layer
@@ -38,11 +32,10 @@ class Shift:
         self._lock, self._open = threading.Lock(), True
         with ExitStack() as opened:
             self.writer = opened.enter_context(Writer(store, sources, layer, follow=True))
-            self.publisher = Publisher(store, self.writer.settings.index, self.writer.learner.spread)
+            self.publisher = Publisher(store, self.writer.settings.index, spread_for(self.writer.settings))
             self.writer.commit()  # so that there is a store to read
             self.publisher.resume()
-            if catalog and listed is not None:
-                apply_once(store, catalog, listed)
+            apply_catalog()
             self._intake = Intake(self.writer)
             self._opened = opened.pop_all()
 
@@ -90,4 +83,4 @@ class Shift:
         metrics = self._server.metrics
         self.publisher.note(changed)
         metrics.commit_seconds.observe(seconds)
-        metrics.cache_lookups |= self.writer.store.lookups() | self.writer.learner.shard_lookups()
+        metrics.cache_lookups |= self.writer.learner.lookups()

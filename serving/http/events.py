@@ -13,8 +13,10 @@ from ...errors import GyrecError, InputError
 from .guard import as_json
 from .schemas import MAX_EVENTS, Event, Receipt
 
-Post = Callable[[list[bytes]], Future[list[tuple[int, str]]]]
-"""Takes JSON events. Once they are durable, the future has the place and the reason of each rejected one."""
+Rejections = list[tuple[int, str]]
+"""The place and the reason of each rejected event."""
+Post = Callable[[list[bytes]], Future[Rejections]]
+"""Takes JSON events. The future is done once they are durable."""
 
 
 class OverloadedError(GyrecError):

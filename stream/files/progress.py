@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
-from ...errors import StoreError
+from ...errors import StoreError, other_format
 
 END = 2**63 - 1
 _VERSION = 1
@@ -68,8 +68,8 @@ class Progress(msgspec.Struct, frozen=True):
 
     @staticmethod
     def decode(value: bytes) -> "Progress":
-        if (version := msgspec.msgpack.decode(value).get("version")) != _VERSION:
-            raise StoreError(f"the store's file positions have format {version}; upgrade gyrec")
+        if (version := msgspec.msgpack.decode(value)["version"]) != _VERSION:
+            raise StoreError(f"the store's file positions have {other_format(version, _VERSION)}")
         return msgspec.msgpack.decode(value, type=Progress)
 
     @property

@@ -13,7 +13,6 @@ class Mark(msgspec.Struct, frozen=True):
     """Ranges past it that are learned too, since a pairs topic brought them early."""
     pairs: bool = False
     """Whether the topic brings batches of pairs, whose events have positions of their own."""
-    version: int = 1
 
     def covering(self, first: int, end: int) -> "Mark":
         ranges = [(0, self.offset)]

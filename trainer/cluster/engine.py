@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 import polars as pl
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import RayError
 
 from ...arrays import Keys
 from ...config import Settings
@@ -21,7 +21,8 @@ from ...errors import GyrecError, StoreError
 from ...stream.batch import BATCH_EVENTS
 from ..spherical.erasing import erase
 from ..spherical.state import KEY, SECTION, load_state
-from .crew import SPREAD, Crew
+from .crew import Crew
+from .tasks import passing_cause
 from .worker import Round
 
 T = TypeVar("T")
@@ -31,14 +32,10 @@ _log = logging.getLogger(__name__)
 
 
 class RayEngine:
-    def __init__(self, store: Store, settings: Settings) -> None:
+    def __init__(self, store: Store, settings: Settings, backlog: Callable[[], int]) -> None:
         self._store, self._settings, self._layout = store, settings, store.layout
         self.state = load_state(store.section(SECTION))
-        self.needs_commit = False
-        self.backlog = 0
-        """Events that the sources still hold."""
-        self.moved = 0
-        """Bytes of rows between the present workers and the shards, as of the last checkpoint."""
+        self._backlog, self._shards_are_full = backlog, False
         self._crew, self._pairs = Crew(), self.state.pairs
         self._waiting: list[pl.DataFrame] = []
         self._unsaved: list[Round] = []
@@ -51,6 +48,10 @@ class RayEngine:
         except BaseException:
             self._crew.disband()
             raise
+
+    @property
+    def needs_commit(self) -> bool:
+        return self._shards_are_full or self._store.needs_commit
 
     def learn(self, events: pl.DataFrame) -> None:
         if len(events):
@@ -74,7 +75,7 @@ class RayEngine:
         self._store.section(SECTION).save(KEY, self.state)
 
         def finish() -> Keys:
-            self._layout, self._unsaved, self.needs_commit = layout, [], False
+            self._layout, self._unsaved, self._shards_are_full = layout, [], False
             self._surely(self._take_in)
             return changed
 
@@ -92,28 +93,18 @@ class RayEngine:
     def evict(self) -> None:
         """Right after a checkpoint, when no worker holds a row and the shards know of every use."""
         if due := self.overfull():
-            self._store.commit()
-            self._store.wait()
+            self._store.commit_now()
             now, self._overfull = self.state.watermark.now, set()
             self._surely(lambda: ray.get([shard.evict.remote(due, now) for shard in self._crew.shards]))
 
-    def shard_lookups(self) -> dict[tuple[str, str], int]:
-        return self._lookups
+    def lookups(self) -> dict[tuple[str, str], int]:
+        return self._store.lookups() | self._lookups
 
     def close(self) -> None:
         with suppress(GyrecError, RayError):  # a shard that is not closed is as after a crash
             self._store.wait()
             ray.get([shard.close.remote() for shard in self._crew.shards], timeout=60)
         self._crew.disband()
-
-    @staticmethod
-    def spread(work: Callable[[Any], T], arguments: list[Any]) -> list[T]:
-        """It asks for no cores, since workers may hold them all."""
-        task: Any = ray.remote(_call).options(num_cpus=0, **SPREAD)
-        try:
-            return ray.get([task.remote(work, argument) for argument in arguments])
-        except RayError as error:
-            raise _own(error) or StoreError(f"the Ray cluster failed: {_cause(error)}") from error
 
     def _send(self, *, partly: bool) -> None:
         """Send the full rounds that are waiting and, if `partly`, the rest."""
@@ -141,7 +132,7 @@ class RayEngine:
         """
         workers = len(self._crew.workers)
         size = min(
-            self.state.events // RAMP_UP, (self.backlog + waiting) // RAMP_DOWN, LARGEST_SHARE * workers
+            self.state.events // RAMP_UP, (self._backlog() + waiting) // RAMP_DOWN, LARGEST_SHARE * workers
         )
         return max(size, LEAST_SHARE * workers)
 
@@ -157,11 +148,11 @@ class RayEngine:
 
     def _await_rounds(self, left: int) -> None:
         while len(self._running) > left:
-            self.needs_commit |= any(ray.get(self._running.popleft()))
+            self._shards_are_full |= any(ray.get(self._running.popleft()))
 
     def _stage(self, checkpoint: int) -> Keys:
         self._await_rounds(0)
-        states, moved = zip(*ray.get([worker.report.remote() for worker in self._crew.workers]), strict=True)
+        states = ray.get([worker.report.remote() for worker in self._crew.workers])
         changed = np.concatenate(ray.get([shard.stage.remote(checkpoint) for shard in self._crew.shards]))
         # Each worker has judged its own users, who are a fair sample. The busiest speaks for all.
         self.state = msgspec.structs.replace(
@@ -169,7 +160,6 @@ class RayEngine:
             **{name: getattr(self.state, name) for name in ("events", "positives", "watermark")},
             pairs=self._pairs + sum(state.pairs for state in states),
         )
-        self.moved = sum(moved)
         return changed
 
     def _take_in(self) -> None:
@@ -190,12 +180,11 @@ class RayEngine:
                 return action()
             except RayError as error:
                 self._crew.disband()
-                if own := _own(error):
-                    raise own from error
+                cause = passing_cause(error)
                 if attempt == ATTEMPTS:
-                    cause = f"the last checkpoint is intact: {_cause(error)}"
-                    raise StoreError(f"the Ray cluster failed {ATTEMPTS} times in a row; {cause}") from error
-                _log.warning("going back to the last checkpoint: %s", _cause(error))
+                    outcome = f"failed {ATTEMPTS} times in a row; the last checkpoint is intact"
+                    raise StoreError(f"the Ray cluster {outcome}: {cause}") from error
+                _log.warning("going back to the last checkpoint: %s", cause)
                 time.sleep(2**attempt - 2)  # Ray may place actors on a dead node until it has noticed
         raise AssertionError
 
@@ -206,22 +195,3 @@ class RayEngine:
         self._take_in()
         for round_ in self._unsaved:
             self._start(round_)
-
-
-def _call(work: Callable[[Any], T], argument: Any) -> T:
-    return work(argument)
-
-
-def _own(error: BaseException) -> GyrecError | None:
-    """What an actor refused for a reason that trying again does not mend, such as a full disk."""
-    while isinstance(error, RayTaskError):
-        error = error.cause
-    return error if isinstance(error, GyrecError) else None
-
-
-def _cause(error: BaseException) -> str:
-    while isinstance(error, RayTaskError):
-        error = error.cause
-    lines = str(error).strip().splitlines() or [""]
-    # Where a node cannot import gyrec, the reason is at the end of a traceback.
-    return f"{type(error).__name__}: {lines[-1] if 'creation task' in lines[0] else lines[0]}"

@@ -32,8 +32,6 @@ class Replica:
         self.lent: set[str] = set()
         self.clock = self.size = 0
         """Events of the whole cluster so far, and the rows of the whole table at the last checkpoint."""
-        self.moved = 0
-        """Bytes of rows, both ways."""
         self._begin_round()
 
     def __len__(self) -> int:
@@ -107,7 +105,6 @@ class Replica:
                 if (theirs := shard_of(keys, count) == number).any()
             ]
             pushes.append(Push(self._name, cache.keys[slots[own]], before, after, pages))
-            self.moved += after.nbytes * (1 + shared)
         cache.drop(slots)
         self._begin_round()
         return pushes
@@ -132,4 +129,3 @@ class Replica:
         if len(self.cache) + len(rows.keys) > len(self.cache.keys):
             self._kernel.wait()  # the arrays are about to move
         self._pulled.append((self.cache.add(rows, HELD), rows.fields))
-        self.moved += rows.fields.nbytes

@@ -71,10 +71,10 @@ class Worker:
         self._learner.learn(events)
         return self._push()
 
-    def report(self) -> tuple[State, int]:
-        """Once the shards have all that it has learned: its state, and the bytes that it has moved."""
+    def report(self) -> State:
+        """Its state, once the shards have all that it has learned."""
         ray.get(self._pushed)
-        return self._learner.state, sum(replica.moved for replica in self._replicas.values())
+        return self._learner.state
 
     def _push(self) -> bool:
         self._kernel.wait()

@@ -9,6 +9,7 @@ import pytest
 from gyrec import api
 from gyrec.embedstore.reader import StoreReader
 from gyrec.indexer.items.facts import Facts
+from gyrec.pipeline.engines import spread_for
 from gyrec.pipeline.publishing import Publisher
 from gyrec.pipeline.writer import Writer
 from gyrec.ranking.rows import SHOWN
@@ -96,7 +97,7 @@ def test_every_event_is_learned_once_through_lost_workers_shards_and_a_node(node
             mishaps.get(number, lambda: None)()
     nodes.add()
     assert caplog.text.count("going back to the last checkpoint") >= 3
-    generation = Publisher(store, writer.settings.index, engine.spread).publish()
+    generation = Publisher(store, writer.settings.index, spread_for(writer.settings)).publish()
     assert len(generation.facts(Facts).segments) == 2 and generation.facts(Facts).recall > 0.9
 
     ours, theirs = api.status(store), api.status(tmp_path / "local")

@@ -5,7 +5,7 @@ import pytest
 
 from gyrec import api
 from gyrec.config.compute import ComputeSettings
-from gyrec.pipeline import exporting
+from gyrec.pipeline import answering
 from gyrec.serving.recommender import Recommender
 from gyrec.serving.stock import Filter
 from tests.logs import churning, saved
@@ -16,11 +16,11 @@ def test_users_in_many_chunks_get_the_same_answers_in_their_order(tmp_path, monk
     api.train(saved(log := churning(500), tmp_path / "log.csv"), tmp_path / "store", dim=16)
     users, told = log["user_id"].unique(maintain_order=True).head(75), []
     with closing(Recommender(tmp_path / "store")) as shop:
-        [whole] = exporting.recommendations(shop, users, 3, Filter())
-        monkeypatch.setattr(exporting, "ANSWERS_PER_CHUNK", 200)
+        [whole] = answering.recommendations(shop, users, 3, Filter())
+        monkeypatch.setattr(answering, "ANSWERS_PER_CHUNK", 200)
         compute = ComputeSettings(threads=threads)
         parts = list(
-            exporting.recommendations(shop, users, 3, Filter(), lambda *at: told.append(at), compute)
+            answering.recommendations(shop, users, 3, Filter(), lambda *at: told.append(at), compute)
         )
     assert len(parts) == 8 and told[-1] == ("recommending", 75, 75)
     assert pl.concat(parts).drop("score").equals(whole.drop("score"))

@@ -1,0 +1,81 @@
+"""Writing and encoding segments: the bulk of a build, which other processes can share."""
+
+import secrets
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...arrays import Floats
+from ..generation import Draft
+from .described import Items
+from .facts import Segment
+from .plan import segment_rows
+
+Spread = Callable[[Callable[[Any], Any], list[Any]], list[Any]]
+"""A `map` that may run in other processes."""
+Scan = Callable[[int], Iterable[Items]]
+
+
+class Written(NamedTuple):
+    segments: list[Segment]
+    total: np.ndarray
+    learned: int
+    """The sum and the number of their own directions. Items that merely share traits have not collapsed."""
+
+
+class Helpers(NamedTuple):
+    spread: Spread
+    scan: Scan
+    """Gives them the items of one part of the store."""
+
+    def write(self, draft: Draft, parts: int) -> list[Written]:
+        return self._share_out(partial(_write_part, self.scan), draft, list(range(parts)))
+
+    def encode(self, draft: Draft, priors: list[tuple[str, Floats]]) -> None:
+        """Of the segments with these names."""
+        self._share_out(_encode, draft, priors)
+
+    def _share_out(self, piece: Callable[[Draft, Any], Any], draft: Draft, arguments: list[Any]) -> list[Any]:
+        spread = self.spread if len(arguments) > 1 else one_by_one
+        done = spread(partial(_with_draft, piece, draft), arguments)
+        for _, copy in done:
+            draft.join(copy)
+        return [result for result, _ in done]
+
+
+def one_by_one(work: Callable[[Any], Any], arguments: list[Any]) -> list[Any]:
+    return list(map(work, arguments))
+
+
+def write_segments(draft: Draft, chunks: Iterable[Items]) -> Written:
+    segments: list[Segment] = []
+    total, learned = np.zeros(1), 0
+    for rows in filter(lambda rows: len(rows.keys), chunks):
+        if not segments or segments[-1].rows >= segment_rows(rows.vectors.shape[1]):
+            segments.append(Segment(secrets.token_hex(6), 0))  # readers know a segment by its name
+        name = segments[-1].name
+        draft.append_texts(f"{name}.ids", rows.ids)
+        for column in ("keys", "vectors", "counts", "counted_at", "described"):
+            draft.append(f"{name}.{column}", getattr(rows, column))
+        segments[-1].rows += len(rows.keys)
+        total, learned = total + rows.own.sum(axis=0), learned + int(rows.own.any(axis=1).sum())
+    return Written(segments, total, learned)
+
+
+def _with_draft(piece: Callable[[Draft, Any], Any], draft: Draft, argument: Any) -> tuple[Any, Draft]:
+    return piece(draft, argument), draft
+
+
+def _write_part(scan: Scan, draft: Draft, part: int) -> Written:
+    return write_segments(draft, scan(part))
+
+
+def _encode(draft: Draft, scored: tuple[str, Floats]) -> None:
+    from .approximate import encode  # faiss is slow to import
+
+    name, prior = scored
+    codes, cells = encode(draft.read("centres"), draft.read(f"{name}.vectors"), prior)
+    draft.append(f"{name}.codes", codes)
+    draft.append(f"{name}.cells", cells)
