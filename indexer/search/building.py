@@ -28,7 +28,7 @@ class SearchModel:
     """What an index is built from. Nodes are ordered by type, then by name."""
 
     nodes: pl.DataFrame
-    """`node`, `text`, `category` and `people`."""
+    """`node`, `text`, `category`, `people` and `clicked`."""
     bounds: list[int]
     encoding: Encoding
     clicks: sp.csr_array
@@ -57,6 +57,7 @@ def build_search_index(
     draft.append_texts("features", model.features.gather(order))
     draft.append("vectors", model.vectors[order])
     draft.append("common", model.nodes["people"].to_numpy()[spans[0]] >= LEAST_PEOPLE)
+    draft.append("clicked", model.nodes["clicked"].to_numpy())
     draft.append("prior", model.prior.astype(np.float32))
     _put(draft, "weights", model.weights)
     _put(draft, "encoding", model.encoding._asdict())

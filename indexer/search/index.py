@@ -50,6 +50,10 @@ class SearchIndex:
     def count(self, kind: int) -> int:
         return self.bounds[kind + 1] - self.bounds[kind]
 
+    def clicked(self, kind: int) -> np.ndarray:
+        """Which nodes of a type have an edge from the log, and so are known by more than the catalog."""
+        return self.generation["clicked"][self.bounds[kind] : self.bounds[kind + 1]]
+
     def find(self, kind: int, ids: pl.Series) -> np.ndarray:
         """Each id's number among the nodes of a type, or -1."""
         return places(self.nodes[self.bounds[kind] : self.bounds[kind + 1]], f"{TYPES[kind][0]}:" + ids)

@@ -75,7 +75,7 @@ def update_search(
 
 
 def _shelve(graph: Graph, folder: Path, seed: int) -> Course:
-    graph.nodes.select("node", "text", "category", "people").write_ipc(folder / "nodes")
+    graph.nodes.select("node", "text", "category", "people", "clicked").write_ipc(folder / "nodes")
     graph.features.names.to_frame().write_ipc(folder / "features")
     shelf.put(folder / "clicks", Bags.of(graph.clicks))
     return write_course(folder / following.COURSE, graph, seed)

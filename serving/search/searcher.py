@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from ...arrays import Keys, match
 from ...embedstore.erasures import Erasures
 from ...embedstore.folder import check_format
 from ...embedstore.records import hash_names, names_of
@@ -59,11 +60,7 @@ class Searcher:
                 unchanged = self._view and self._view.search.index.generation.number == generation.number
                 search = self._view.search if self._view and unchanged else Search(generation)
                 catalog = Catalog(listed) if (listed := self._catalogs.current()) else None
-                keys = {target: hash_names(names_of(search.ids(target))) for target in TARGETS}
-                stocks = {
-                    target: Stock(own, np.ones(len(own), bool), catalog, withdrawn, ads=target == "ads")
-                    for target, own in keys.items()
-                }
+                stocks = {target: _stock(search, target, catalog, withdrawn) for target in TARGETS}
                 self._view = View(versions, search, stocks, catalog)
             return self._view
 
@@ -102,6 +99,14 @@ class Searcher:
         named, key = rows["keys"].explode().struct["key"].drop_nulls(), pl.element().struct["key"]
         withdrawn = named.filter(self._erasures.covers("items", named))
         return rows.with_columns(pl.col("keys").list.filter(~key.is_in(withdrawn.to_list())))
+
+
+def _stock(search: Search, target: Target, catalog: Catalog | None, withdrawn: Keys) -> Stock:
+    """As in recommendations, a product that its catalog file has dropped is served only if it has clicks."""
+    keys = hash_names(names_of(search.ids(target)))
+    dropped = match(catalog.dropped, keys)[1] if catalog else np.zeros(len(keys), bool)
+    live = search.index.clicked(TARGETS[target]) | ~dropped
+    return Stock(keys, live, catalog, withdrawn, ads=target == "ads")
 
 
 def _texts(values: Sequence[str] | pl.Series) -> pl.Series:

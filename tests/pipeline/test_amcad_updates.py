@@ -166,6 +166,18 @@ def test_an_unchanged_catalog_does_not_undo_later_changes(store, write, start):
     assert in_stock() == 4
 
 
+@pytest.mark.parametrize("start", [api.train, learn])
+def test_products_that_the_catalog_file_drops_are_found_only_if_they_have_clicks(store, write, start):
+    events = write("log", HEADER + lines([1]))
+    learn(events, store, catalog=write("catalog", CATALOG))
+    assert (found(store), found(store, target="ads")) == (["1", "2"], ["3"])
+    start(events, store, catalog=write("catalog", "item_id,title\n4,scarf\n"))
+    learn(write("later", HEADER + lines([2])), store)
+    assert (found(store), found(store, target="ads")) == (["1", "4"], [])
+    api.update_catalog(write("back", "item_id\n2\n"), store)
+    assert found(store) == ["1", "2", "4"]
+
+
 def test_a_category_takes_in_its_subcategories(store, write):
     learn(write("log", HEADER + lines([1])), store, catalog=write("catalog", CATALOG))
     assert found(store, categories=["rain"]) == found(store, categories=["RAIN/gear"]) == ["1"]

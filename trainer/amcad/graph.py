@@ -28,7 +28,7 @@ class Graph:
     folder: Path
     """For the files of edges."""
     nodes: pl.DataFrame
-    """`node`, `type`, `text`, `seen`, `people` and the catalog's columns: queries, then items, then ads."""
+    """Queries, items, then ads: `node`, `type`, `text`, `seen`, `people`, `clicked` and catalog columns."""
     bounds: np.ndarray
     """Where each type's nodes start, and where the last end."""
     categories: np.ndarray
@@ -92,10 +92,11 @@ def _nodes(edges: Iterable[pl.DataFrame], catalog: pl.DataFrame, now: int, folde
         category=text.normalize(pl.col("category")).replace("", None),
         node=pl.when(pl.col("kind") == "ad").then(pl.lit("a:")).otherwise(pl.lit("i:")) + pl.col("item_id"),
     )
-    latest = pl.col("seen", "people").max()
-    ends = (piece.group_by(node=end).agg(latest) for piece in edges for end in ("source", "target"))
+    latest = pl.col("seen", "people", "clicked").max()
+    pieces = (piece.with_columns(clicked=True) for piece in edges)
+    ends = (piece.group_by(node=end).agg(latest) for piece in pieces for end in ("source", "target"))
     uses = Pile("node", folder, ends)
-    uses.add(listed.select(node, seen=pl.lit(now, pl.Int64), people=pl.lit(0, pl.UInt32)))
+    uses.add(listed.select(node, seen=pl.lit(now, pl.Int64), people=pl.lit(0, pl.UInt32), clicked=False))
     names = pl.concat(piece.group_by(node).agg(latest) for piece in uses)
     return (
         names.join(listed, on="node", how="left")
