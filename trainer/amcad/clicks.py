@@ -92,16 +92,16 @@ def decay(until: pl.Expr | int, settings: AmcadSettings) -> pl.Expr:
 
 def _merge(edges: pl.DataFrame, now: int, settings: AmcadSettings) -> pl.DataFrame:
     """One row for each pair of nodes, without the pairs that have expired."""
-    seen, pair = pl.col("seen"), ("source", "target")
+    seen, counts, pair = pl.col("seen"), pl.col("weight", "fresh"), ("source", "target")
     typists = pl.col("person").drop_nulls().n_unique().over("source")
     return (
         edges.lazy()
         .with_columns(seen.clip(upper_bound=now), people=pl.max_horizontal("people", typists))
         .filter(seen >= now - settings.expire_days * DAY)
-        .with_columns(pl.col("weight", "fresh") * decay(seen.max().over(pair), settings))
+        .with_columns(counts * decay(seen.max().over(pair), settings))
         .group_by(pair)
-        .agg(pl.col("weight", "fresh").sum(), pl.col("seen", "people").max())
-        .select(EDGE_SCHEMA.names())
+        .agg(counts.cast(pl.Float64).sum(), pl.col("seen", "people").max())  # float32 would vary by run
+        .cast(EDGE_SCHEMA)
         .sort(pair)
         .collect()
     )
