@@ -1,8 +1,8 @@
 """A training step of the search model
 
 The median CPU time of a step of 1,024 pairs on the generated marketplace, on one thread, with all models
-taking the same batches in turns. The peer is the same model written equation by equation on geoopt, which
-runs without TorchScript since torch has dropped that. The sampler runs on a thread of its own in training.
+taking the same batches in a random order. The peer is the same model written equation by equation on geoopt,
+which runs without TorchScript since torch has dropped that. The sampler has a thread of its own in training.
 """
 
 import time
@@ -20,7 +20,7 @@ from gyrec.trainer.amcad.sampler import Sampler
 from gyrec.trainer.amcad.tables import lay_out
 from gyrec.trainer.amcad.team import Team
 
-WARM_UP, STEPS = 8, 30
+WARM_UP, STEPS = 8, 60
 
 
 def measure(graph, dim):
@@ -29,15 +29,15 @@ def measure(graph, dim):
     for name in ("node_curvature", "edge_curvature"):  # a ball and a sphere, as training tends to find
         curved.weights[name].flat = [-1, 1]
     models = Model(curved, mixed, Team()), Model(straight, flat, Team()), PlainModel(curved, mixed)
-    sampler, rng, times = Sampler(lay_out(graph, 0), mixed), np.random.default_rng(0), []
-    for _ in range(WARM_UP + STEPS):
-        clock = [time.thread_time()]
+    sampler, rng = Sampler(lay_out(graph, 0), mixed), np.random.default_rng(0)
+    for step in (times := np.zeros((WARM_UP + STEPS, 1 + len(models)))):
+        start = time.thread_time()
         batch = sampler.batch(rng)
-        clock.append(time.thread_time())
-        for model in models:
-            model.step(batch)
-            clock.append(time.thread_time())
-        times.append(np.diff(clock))
+        step[0] = time.thread_time() - start
+        for turn in rng.permutation(len(models)):  # whichever follows another finds some of its caches warm
+            start = time.thread_time()
+            models[turn].step(batch)
+            step[1 + turn] = time.thread_time() - start
     _, ours, euclidean, geoopt = medians = 1000 * np.median(times[WARM_UP:], 0)
     return dim, *(f"{ms:.1f} ms" for ms in medians), f"{geoopt / ours:.1f}x", f"{ours / euclidean:.2f}x"
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 Array = Any
 
 MARGIN = 4e-3  # how near float32 may come to the edge of the ball, or to the sphere's far pole
-_SERIES = 1e-2  # below this |κr²|, series are exact to float32 and closed forms lose their gradients
+_SERIES = 1e-2  # below this |κr²|, closed forms lose their gradients and series are exact to float32
 _TINY = 1e-12
 
 
@@ -41,15 +41,13 @@ def _ratio(u: Array, curve: _Curve) -> Array:
     """f/r, continued through zero. Its derivative is spelled out, at half the cost of autograd's."""
     xp, (a, b, c) = library(u), curve.series
     tracked, u = u, u.detach() if xp.__name__ == "torch" else u
-    small = (size := abs(u)) < _SERIES
-    root = xp.sqrt(size.clip(min=_SERIES))
-    closed = xp.where(u > 0, curve.sphere(root), curve.ball(root)) / root
-    ratio = xp.where(small, 1 + u * (a + u * (b + u * c)), closed)
+    root = xp.sqrt((size := abs(u)).clip(min=_TINY))
+    ratio = xp.where(u > 0, curve.sphere(root), curve.ball(root)) / root
     if not getattr(tracked, "requires_grad", False):
         return ratio
     held = u.clip(*curve.span)
-    slope = curve.slope(held, ratio) * (held == u)
-    return ratio + xp.where(small, a + u * (2 * b + 3 * c * u), (slope - ratio) / (2 * u)) * (tracked - u)
+    closed = (curve.slope(held, ratio) * (held == u) - ratio) / (u + u)
+    return ratio + xp.where(size < _SERIES, a + u * (2 * b + 3 * c * u), closed) * (tracked - u)
 
 
 _TAN = _Curve(
@@ -68,7 +66,7 @@ _ARTAN = _Curve(
 )
 _ARSIN = _Curve(
     lambda r: library(r).asin(r.clip(max=1 - 1e-7)),
-    lambda r: library(r).log(r + (r * r + 1) ** 0.5),  # torch does not vectorise asinh
+    lambda r: library(r).log1p(r + r * r / (1 + (r * r + 1) ** 0.5)),  # torch does not vectorise asinh
     lambda u, _: (1 - u) ** -0.5,
     (1 / 6, 3 / 40, 5 / 112),
     (-math.inf, (1 - 1e-7) ** 2),
@@ -93,16 +91,9 @@ def log0(x: Array, k: Array) -> Array:
     return x * log_scale(inner(x, x), k)
 
 
-def _sum_shares(xx: Array, xy: Array, yy: Array, k: Array) -> tuple[Array, Array]:
-    """The a and b of x ⊕ y = a·x + b·y."""
-    cross = 1 - 2 * k * xy
-    below = (cross + k * k * xx * yy).clip(min=_TINY)
-    return (cross - k * yy) / below, (1 + k * xx) / below
-
-
 def add(x: Array, y: Array, k: Array) -> Array:
-    a, b = _sum_shares(inner(x, x), inner(x, y), inner(y, y), k)
-    return a * x + b * y
+    xx, yy, cross = k * inner(x, x), k * inner(y, y), 1 - 2 * k * inner(x, y)
+    return ((cross - yy) * x + (1 + xx) * y) / (cross + xx * yy).clip(min=_TINY)
 
 
 def exp(x: Array, v: Array, k: Array) -> Array:
@@ -115,11 +106,11 @@ def log(x: Array, y: Array, k: Array) -> Array:
 
 def translation(vv: Array, vy: Array, yy: Array, k: Array) -> tuple[Array, Array]:
     """The a and b of log₀(exp₀(v) ⊕ y) = a·v + b·y, from inner products alone."""
-    scale = exp_scale(vv, k)
-    xx, xy = scale * scale * vv, scale * vy
-    a, b = _sum_shares(xx, xy, yy, k)
-    back = log_scale(a * (a * xx + 2 * b * xy) + b * b * yy, k)
-    return back * a * scale, back * b
+    scale = _ratio(vv := k * vv, _TAN)
+    xx, twice_xy, yy = scale * scale * vv, (k + k) * scale * vy, k * yy  # each times κ
+    below = ((cross := 1 - twice_xy) + xx * yy).clip(min=_TINY)
+    back = _ratio((xx + twice_xy + yy) / below, _ARTAN) / below
+    return back * scale * (cross - yy), back * (1 + xx)
 
 
 def flat_distance(xx: Array, xy: Array, yy: Array) -> Array:

@@ -114,15 +114,25 @@ def place(weights: Weights, nodes: Encoding, relation: int) -> Points:
     return Points(nodes.tangents * scale[..., None], attention, curvature)
 
 
-def distances(weights: Weights, products: Array, square: Array, votes: Array, relation: Array) -> Array:
+def distances(
+    weights: Weights, products: Array, square: Array, votes: Array, relation: Array, samples: Array
+) -> Array:
     """From the first node of each sample to each of its others, attention-weighted: (sample, other).
 
-    `square` and `votes` end in (sample, node); `products` are those of the first tangent with the others.
+    `square`, `votes` and `relation` end in roles, which are nodes in one relation each, and the torch tensor
+    `samples` points to those. `products` are of each sample's first tangent with its others.
     """
-    scale, attention, k = _lift(weights, square, votes, relation[:, None])
+
+    def sampled(x: Array) -> Array:
+        return x.index_select(-1, samples.ravel()).unflatten(-1, samples.shape)
+
+    scale, attention, k = _lift(weights, square, votes, relation)
+    attention = sampled(attention)
     if k is None:
+        square = sampled(square)
         each = st.flat_distance(square[..., :1], products, square[..., 1:])
     else:
-        square, products = square * scale * scale, products * scale[..., :1] * scale[..., 1:]
+        square, scale, k = sampled(square * scale * scale), sampled(scale), k[:, samples[:, :1]]
+        products = products * scale[..., :1] * scale[..., 1:]
         each = st.distance_from_products(square[..., :1], products, square[..., 1:], k)
     return ((attention[..., :1] + attention[..., 1:]) * each).sum(0)

@@ -66,27 +66,27 @@ class Model:
         return network.encode(self.weights, self._kernels.pool(block.tokens, tokens), hops)
 
     def _distances(self, tokens: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
-        """From each source to its others, and each sampled node's squared tangents."""
+        """From each source to its others, and of the sampled nodes from the origin on average."""
         tangents, votes = self._encode(tokens, batch.block)
-        samples, relations = self._tensor(batch.samples).long(), self._tensor(batch.relations)
-        square, votes = (
-            x.index_select(-1, samples.ravel()).unflatten(-1, samples.shape)
-            for x in ((tangents * tangents).sum(-1), votes)
-        )
+        nodes, relations, samples = (self._tensor(part).long() for part in batch.roles())
+        square, votes = (x.index_select(-1, nodes) for x in ((tangents * tangents).sum(-1), votes))
         products = self._kernels.products(tangents, batch.samples)
-        return network.distances(self.weights, products, square, votes, relations), square
+        from_origin = 2 * (square + 1e-12).sqrt().sum(0)  # of exp₀(v), whatever the curvature
+        return (
+            network.distances(self.weights, products, square, votes, relations, samples),
+            from_origin.index_select(0, samples.ravel()).mean(),
+        )
 
     def loss(self, tokens: Tensor, batch: Batch) -> Tensor:
         settings = self.settings
-        distances, square = self._distances(tokens, batch)
+        distances, from_origin = self._distances(tokens, batch)
         log_odds = settings.temperature * (settings.radius - distances)
         if settings.loss == "triplet":
             similarity = log_odds.sigmoid()
             fit = (settings.margin - similarity[:, :1] + similarity[:, 1:]).relu().mean()
         else:
             fit = (log_odds.logsumexp(1) - log_odds[:, 0]).mean()
-        from_origin = 2 * (square + 1e-12).sqrt()  # of exp₀(v), whatever the curvature
-        return fit + settings.regularization * from_origin.sum(0).mean()
+        return fit + settings.regularization * from_origin
 
     def gradient(self, batch: Batch) -> Gradient:
         block, weights = batch.block, self.weights.values()

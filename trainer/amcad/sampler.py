@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...config.amcad import AmcadSettings
+from ...geometry.encoder.network import RELATIONS
 from . import walks
 from .bags import Bags, distinct, renumber, take
 from .tables import Tables
@@ -25,6 +26,14 @@ class Batch(NamedTuple):
     """Rows of source, positive and negatives, as places among the block's nodes."""
     relations: np.ndarray
     block: Block
+
+    def roles(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The distinct pairs of node and relation, and `samples` as places among them."""
+        samples = self.samples * len(RELATIONS) + self.relations[:, None]
+        places = np.full(samples.max(initial=0) + 1, -1, np.int32)
+        roles = distinct(samples.ravel(), places)
+        renumber(samples.ravel(), roles, places)
+        return *divmod(roles, len(RELATIONS)), samples
 
 
 class Sampler:
@@ -48,7 +57,7 @@ class Sampler:
         return self.gather(samples, self.settings.cold_share, self.settings.neighbours, rng)
 
     def gather(self, samples: np.ndarray, cold_share: float, fanout: int, rng: np.random.Generator) -> Batch:
-        relations = (self.tables.types[samples[:, :2]] @ [TYPES, 1]).astype(np.int64)
+        relations = (self.tables.types[samples[:, :2]] @ [TYPES, 1]).astype(np.int32)
         nodes, places = np.sort(distinct(samples.ravel(), self._places)), samples.copy()
         renumber(places.ravel(), nodes, self._places)
         return Batch(
