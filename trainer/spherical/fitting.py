@@ -9,11 +9,11 @@ import numpy as np
 from ...arrays import Floats
 from ...config.compute import ComputeSettings
 from ...config.model import ModelSettings
-from . import kernel
-from .tournament import Dealer, Job
+from . import kernel, lanes
+from .tournament import Dealer, Job, Tournament
 
 LEAST_MATCH_BATCHES = 4
-"""With fewer batches, handing them to a thread costs about as much as learning them."""
+"""With fewer batches, too many would be the short one at the end of a match."""
 
 
 class Fitter:
@@ -25,20 +25,22 @@ class Fitter:
 
     def fit(self, jobs: Sequence[Job]) -> Floats:
         """Learn pairs that are in random order. Returns the two sums of `kernel.fit`."""
+        if self._device != "cpu":
+            from . import torch_kernel
+
+            return np.sum([torch_kernel.fit(*job, self._objective, self._device) for job in jobs], 0)
         batches = sum(len(anchors.rows) for anchors, _ in jobs) // self._objective.batch_size
-        # n lanes play n·(2n - 1) matches.
-        lanes = min(self._cores, (1 + math.isqrt(1 + 8 * (batches // LEAST_MATCH_BATCHES))) // 4)
-        if lanes < 2 or self._device != "cpu":
-            return self._play(jobs)
-        matches, sums = self._dealer.deal(jobs, lanes), []
-        for start in range(0, len(matches), lanes):
-            others = self._threads.map(self._play, matches[start + 1 : start + lanes])
-            sums += [self._play(matches[start]), *others]
-        return np.sum(sums, 0)
-
-    def _play(self, jobs: Sequence[Job]) -> Floats:
-        if self._device == "cpu":
+        # n abreast make n·(2n - 1) matches. With one more than lanes, a lane finds one while another is late.
+        abreast = min(self._cores + 1, (1 + math.isqrt(1 + 8 * (batches // LEAST_MATCH_BATCHES))) // 4)
+        if (count := min(self._cores, abreast)) < 2:
             return np.sum([kernel.fit(*job, self._objective) for job in jobs], 0)
-        from . import torch_kernel
+        tournaments = self._dealer.deal(jobs, abreast)
+        others = [self._threads.submit(self._play, tournaments) for _ in range(count - 1)]
+        self._play(tournaments)
+        for lane in others:
+            lane.result()
+        return np.sum([tournament.sums for tournament in tournaments], (0, 1))
 
-        return np.sum([torch_kernel.fit(*job, self._objective, self._device) for job in jobs], 0)
+    def _play(self, tournaments: Sequence[Tournament]) -> None:
+        for tournament in tournaments:
+            lanes.play(tournament, self._objective)

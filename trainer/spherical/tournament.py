@@ -1,12 +1,12 @@
 """Sharing pairs among threads so that no two touch one row: they need no locks, and the result repeats.
 
-Rows are dealt into two buckets for each thread, or lane, and the buckets meet as in a round-robin tournament.
-In each round, a lane takes the pairs of one match. Every deal is new, so all rows get to be each other's
-negatives.
+Rows are dealt into buckets, which meet as in a round-robin tournament: a match is the pairs between two of
+them. Every deal is new, so all rows get to be each other's negatives.
 """
 
 from collections.abc import Sequence
 from functools import cache
+from typing import NamedTuple
 
 import numba
 import numpy as np
@@ -21,47 +21,63 @@ Marks = NDArray[np.int32]
 """For each row of a table: 0, then how many pairs it is in, then the complement of its bucket."""
 
 
+class Tournament(NamedTuple):
+    """One job, with its pairs in order of matches."""
+
+    anchors: Side
+    partners: Side
+    starts: Ints
+    fixtures: Ints
+    """For each match: its two buckets, and its round, counted on from the job before."""
+    played: Ints
+    """The rounds that each bucket has finished, in all jobs of the deal."""
+    claims: Ints
+    """For each match: 0 until a thread takes it."""
+    sums: NDArray[np.float64]
+    """For each match: what `kernel.fit` returned."""
+
+
 class Dealer:
     def __init__(self) -> None:
         self._marks: dict[int, Marks] = {}
 
-    def deal(self, jobs: Sequence[Job], lanes: int) -> list[tuple[Job, ...]]:
-        """The jobs of each match, round after round. It does not depend on where the rows lie."""
+    def deal(self, jobs: Sequence[Job], abreast: int) -> list[Tournament]:
+        """With so many matches in a round. The deal does not depend on where the rows lie."""
         sides = [side for job in jobs for side in job]
         # Kept from deal to deal, since a large table's would cost more to make than to use.
         self._marks = {id(side.vectors): self._marks_for(side) for side in sides}
         marked = [(self._marks[id(side.vectors)], side.rows) for side in sides]
-        loads = np.zeros(2 * lanes, np.int64)
+        loads, played = np.zeros((2, 2 * abreast), np.int64)
         for marks, rows in marked:
             _count(marks, rows)
         buckets = [_assign(marks, rows, loads) for marks, rows in marked]
         for marks, rows in marked:
             marks[rows] = 0
-        split = [_split(job, buckets[2 * n], buckets[2 * n + 1], lanes) for n, job in enumerate(jobs)]
-        return list(zip(*split, strict=True))
+        (fixtures, meetings), tournaments = _circle(abreast), []
+        for n, (anchors, partners) in enumerate(jobs):
+            left, right, starts = _sort(
+                anchors.rows, partners.rows, buckets[2 * n], buckets[2 * n + 1], meetings
+            )
+            ordered = anchors._replace(rows=left), partners._replace(rows=right)
+            claims, sums = np.zeros(len(fixtures), np.int64), np.zeros((len(fixtures), 2))
+            tournaments.append(Tournament(*ordered, starts, fixtures, played, claims, sums))
+            fixtures = fixtures + np.array([0, 0, 2 * abreast - 1])
+        return tournaments
 
     def _marks_for(self, side: Side) -> Marks:
         marks = self._marks.get(id(side.vectors))
         return marks if marks is not None and len(marks) == len(side.sums) else np.zeros(len(side.sums), "i4")
 
 
-def _split(job: Job, homes: Marks, aways: Marks, lanes: int) -> list[Job]:
-    anchors, partners = job
-    left, right, starts = _sort(anchors.rows, partners.rows, homes, aways, _fixtures(lanes))
-    spans = map(slice, starts, starts[1:])
-    return [(anchors._replace(rows=left[span]), partners._replace(rows=right[span])) for span in spans]
-
-
 @cache
-def _fixtures(lanes: int) -> Ints:
-    """The match of each two buckets, by the circle method."""
-    rounds = 2 * lanes - 1
-    matches = np.zeros((2 * lanes, 2 * lanes), np.int64)
-    for match in range(rounds * lanes):
-        round_, lane = divmod(match, lanes)
-        home, away = (round_ + lane) % rounds, (round_ - lane) % rounds if lane else rounds
-        matches[home, away] = matches[away, home] = match
-    return matches
+def _circle(abreast: int) -> tuple[Ints, Ints]:
+    """By the circle method: the two buckets and round of each match, and the match of each two buckets."""
+    rounds = 2 * abreast - 1
+    round_, place = np.divmod(np.arange(rounds * abreast), abreast)
+    home, away = (round_ + place) % rounds, np.where(place, (round_ - place) % rounds, rounds)
+    meetings = np.zeros((2 * abreast, 2 * abreast), np.int64)
+    meetings[home, away] = meetings[away, home] = np.arange(len(home))
+    return np.stack([home, away, round_], axis=1), meetings
 
 
 @numba.njit(cache=True, nogil=True)
@@ -72,7 +88,7 @@ def _count(marks: Marks, rows: Ints) -> None:
 
 @numba.njit(cache=True, nogil=True)
 def _assign(marks: Marks, rows: Ints, loads: Ints) -> Marks:
-    """The bucket of each row. A row joins the lightest when it first appears, so the lanes end together."""
+    """The bucket of each row. A row joins the lightest when it first appears, so matches are of one size."""
     buckets = np.empty(len(rows), np.int32)
     for i, row in enumerate(rows):
         if marks[row] > 0:
@@ -84,13 +100,13 @@ def _assign(marks: Marks, rows: Ints, loads: Ints) -> Marks:
 
 
 @numba.njit(cache=True, nogil=True)
-def _sort(left: Ints, right: Ints, homes: Marks, aways: Marks, fixtures: Ints) -> tuple[Ints, Ints, Ints]:
+def _sort(left: Ints, right: Ints, homes: Marks, aways: Marks, meetings: Ints) -> tuple[Ints, Ints, Ints]:
     """By match, with where each starts. Pairs within one bucket are spread over all of its matches."""
-    buckets, turn = len(fixtures), 0
+    buckets, turn = len(meetings), 0
     matches, starts = np.empty(len(left), np.int32), np.zeros(buckets * (buckets - 1) // 2 + 2, np.int64)
     for i, home in enumerate(homes):
         turn = turn + 1 if turn < buckets - 2 else 0
-        matches[i] = fixtures[home, aways[i] if aways[i] != home else turn + (turn >= home)]
+        matches[i] = meetings[home, aways[i] if aways[i] != home else turn + (turn >= home)]
         starts[matches[i] + 2] += 1
     for place in range(2, len(starts)):
         starts[place] += starts[place - 1]
