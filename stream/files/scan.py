@@ -27,6 +27,8 @@ class Scan:
     whole: Progress
     """What having learned the whole file would look like."""
     positives: int
+    in_order: bool
+    """Whether it holds only events, already in time order, as most logs do."""
 
     def events(self) -> Iterator[pl.DataFrame]:
         return (rows.filter(IS_EVENT) for rows in self.rows)
@@ -64,7 +66,7 @@ class EventFile:
         rows = Spool(
             (self._numbered(raw) for raw in self.records.chunks(finish) if raw.height), self._scratch
         )
-        return Scan(rows, self._whole.complete(), self._positives)
+        return Scan(rows, self._whole.complete(), self._positives, self._in_order)
 
     def _mention_points(self, scan: Scan) -> None:
         for events in islice(scan.events(), 1):
@@ -79,7 +81,7 @@ class EventFile:
     def _restart(self, style: Style) -> None:
         self.records = self._reopened()
         self._clock, self._faults = Clock(style), Faults()
-        self._whole, self._positives = Progress(self.records.path.name), 0
+        self._whole, self._positives, self._in_order = Progress(self.records.path.name), 0, True
 
     def _numbered(self, raw: pl.DataFrame) -> pl.DataFrame:
         rows = normalise(raw, self._settings, self._extra, self._clock)
@@ -111,7 +113,10 @@ class EventFile:
             row=before + pl.when(IS_EVENT).then(IS_EVENT.cum_sum()).otherwise((~IS_EVENT).cum_sum()) - 1,
         )
         rows = rows.with_columns(identities(rows))
-        events = rows.filter(IS_EVENT)
+        events, times = rows.filter(IS_EVENT), rows["timestamp"]
+        self._in_order &= (
+            events.height == rows.height and times.is_sorted() and times[0] >= self._whole.latest
+        )
         self._whole = self._whole.with_events(events).with_rejects(rows.filter(~IS_EVENT))
         self._positives += int(events["label"].sum())
         return rows

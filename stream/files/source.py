@@ -156,7 +156,8 @@ class FileSource:
             for number, plan in enumerate(plans)
             for rows in plan.unread()
         )
-        ordered = sort_frames(unread, ("timestamp", "order"), self._scratch)
+        in_order = len(plans) == 1 and plans[0].scan.in_order
+        ordered = unread if in_order else sort_frames(unread, ("timestamp", "order"), self._scratch)
         parts = (
             part
             for rows in ordered

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from gyrec.errors import InputError
 from gyrec.stream.batch import EVENT_SCHEMA
+from gyrec.stream.files import records, spool
 from gyrec.stream.files import source as files
-from gyrec.stream.files import spool
 from gyrec.stream.files.progress import identities
 from tests.stream.reading import HEADER, START, Reader, append, events, lines, save
 
@@ -39,6 +39,15 @@ def test_sorting_on_disk_takes_several_passes(tmp_path, monkeypatch):
     merged = pl.concat(spool.sort_frames(frame.iter_slices(130), ("time", "row"), tmp_path))
     assert merged.equals(frame.sort("time", "row"))
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("parts", [(0, 1, 2), (1, 0, 2), (0, 2, 1)])
+def test_a_file_is_read_in_time_order_when_only_its_chunks_are_in_order(tmp_path, monkeypatch, parts):
+    monkeypatch.setattr(records, "_CHUNK_ROWS", 10)
+    rows = [row for part in parts for row in events(10 * part, 10 * part + 10)]
+    pl.DataFrame(rows, EVENT_SCHEMA, orient="row").write_parquet(path := tmp_path / "log.parquet")
+    ordered = events(0, 30)
+    assert Reader().batches(path) == [ordered[start : start + 8] for start in range(0, 30, 8)]
 
 
 def test_a_folder_is_merged_in_time_order(tmp_path):

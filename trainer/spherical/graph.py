@@ -50,13 +50,14 @@ def fit_graph(
         steps = rng.geometric(halting[first]).clip(max=MAX_STEPS)
         return first, _walk(first, steps, rng.random(steps.sum()), starts, neighbours)
 
-    # All cores draw, then all learn: one thread too many would hold up a lane, and so every lane.
-    chunks = range(0, pairs, CHUNK)
-    with ThreadPoolExecutor(compute.cores, "gyrec-walks") as threads:
-        for at in range(0, len(chunks), compute.cores):
-            for first, last in list(threads.map(draw, chunks[at : at + compute.cores])):
-                fitter.fit([(kernel.Side(vectors, sums, first), kernel.Side(vectors, sums, last))])
-            yield min((at + compute.cores) * CHUNK, pairs)
+    with ThreadPoolExecutor(1, "gyrec-walks") as thread:
+        coming = thread.submit(draw, 0)
+        for done in range(CHUNK, pairs + CHUNK, CHUNK):
+            first, last = coming.result()
+            if done < pairs:
+                coming = thread.submit(draw, done)
+            fitter.fit([(kernel.Side(vectors, sums, first), kernel.Side(vectors, sums, last))])
+            yield min(done, pairs)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     if settings.preset != "paper":
         _even_out(vectors)
