@@ -18,6 +18,11 @@ def distinct(keys: Keys) -> Keys:
     return keys[np.r_[True, keys[1:] != keys[:-1]][: len(keys)]]
 
 
+def union(*arrays: Keys) -> Keys:
+    """Sorted."""
+    return distinct(np.concatenate([np.empty(0, np.uint64), *arrays]))
+
+
 def match(ordered: Keys, keys: Keys) -> tuple[Ints, Mask]:
     """Where each key is among the sorted ones, and whether it is there."""
     at = ordered.searchsorted(keys)

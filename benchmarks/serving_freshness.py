@@ -3,7 +3,8 @@
 `gyrec run` on the generated store of a million items learns generated events for 20 s, while it answers 100
 requests a second. A probe has a user click their top recommendation, and waits until it is no longer offered
 to them. Another has a user click a new item, and waits until someone else can be offered it. Both count from
-the sending. The load generator and the broker share the machine.
+the sending. The load generator and the broker share the machine. In the last row, every item has just been
+given a new title, so the whole index is being built again.
 """
 
 import json
@@ -16,10 +17,12 @@ from pathlib import Path
 
 import httpx
 import numpy as np
+import polars as pl
 
 from benchmarks.measuring import server, table
-from benchmarks.planted import START_MS, USERS, clicks, planted
+from benchmarks.planted import ITEMS, START_MS, USERS, clicks, names, planted
 from benchmarks.serving_http import load
+from gyrec.indexer.catalog import update_catalog
 
 SECONDS, TICK, POLL = 20, 0.05, 0.01
 
@@ -99,19 +102,31 @@ def measure(client, send, rate):
     )
 
 
-def trial(store, rate, *, kafka):
+def retitle(store):
+    numbers = np.arange(ITEMS)
+    update_catalog(
+        store, pl.DataFrame({"item_id": names("i", numbers), "title": names("Retitled ", numbers)})
+    )
+
+
+def trial(store, rate, *, kafka=False, retitled=False):
     with ExitStack() as opened:
         copy = shutil.copytree(store, Path(opened.enter_context(tempfile.TemporaryDirectory()), "store"))
         *source, send = kafka_sender(opened) if kafka else (None,)
         running = opened.enter_context(server("run", *source, "--store", copy, "--port", 0))
         client = opened.enter_context(httpx.Client(base_url=running.url, timeout=60, trust_env=False))
         send = send or (lambda events: client.post("/v1/events", json=events).raise_for_status())
-        return "Kafka" if kafka else "POST", *measure(client, send, rate)
+        if retitled:
+            retitle(copy)
+        return ("Kafka" if kafka else "POST") + ", after a new catalog" * retitled, *measure(
+            client, send, rate
+        )
 
 
 def main():
     with planted() as (store, _):
-        rows = [trial(store, n, kafka=kafka) for n, kafka in ((1000, False), (5000, False), (1000, True))]
+        rows = [trial(store, 1000), trial(store, 5000), trial(store, 1000, kafka=True)]
+        rows.append(trial(store, 1000, retitled=True))
     probes = ["click, s: median, p99 (probes)", "new item, s: median, worst (probes)"]
     table(["through", "events/s", *probes, "request, ms: median, p99"], *rows)
 

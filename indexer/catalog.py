@@ -11,7 +11,7 @@ import polars as pl
 import pyarrow as pa
 import xxhash
 
-from ..arrays import Ints, Keys, Mask, match
+from ..arrays import Ints, Keys, Mask, match, union
 from ..config.stream import MAX_ID_BYTES
 from ..embedstore.records import hash_names, names_of
 from ..errors import InputError, StoreError
@@ -93,7 +93,7 @@ class Catalog:
         """The keys of items that are new, dropped, or described otherwise."""
         at, found = match(earlier.keys, self.keys)
         found[found] = earlier.wording[at[found]] == self.wording[found]
-        return np.union1d(self.keys[~found], np.delete(earlier.keys, at[found]))
+        return union(self.keys[~found], np.delete(earlier.keys, at[found]))
 
     @cached_property
     def _descriptions(self) -> dict[str, pa.Array]:

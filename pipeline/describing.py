@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from ..arrays import Keys, distinct, match
+from ..arrays import Keys, match, union
 from ..embedstore.reader import StoreReader
 from ..embedstore.records import hash_names, names_of
 from ..embedstore.section import StoredSection
@@ -43,7 +43,7 @@ class Describer:
         with StoreReader(store.path) as reader:
             items = reader.table("items")
             held = [rows.keys[match(catalog.keys, rows.keys)[1]] for rows in (items.scan() if items else ())]
-        section.put(TRIED, distinct(np.concatenate([tried_items(section), *held])).tobytes())
+        section.put(TRIED, union(tried_items(section), *held).tobytes())
 
     def is_behind(self, totals: Totals) -> bool:
         """Whether the catalog says much more, or much else, than when the learner last went through it.

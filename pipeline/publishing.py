@@ -3,16 +3,15 @@
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
-from ..arrays import Keys
+from ..arrays import Keys, union
 from ..config.layers import resolve
 from ..config.serving import IndexSettings
+from ..embedstore.folder import explained
 from ..embedstore.reader import StoreReader
 from ..embedstore.records import TableInfo
 from ..embedstore.sharding import settle
@@ -28,6 +27,7 @@ from ..monitoring.logs import Complaint
 from ..trainer.spherical.state import SECTION, load_state
 from . import totals
 from .describing import tried_items
+from .overtaking import Fill, Overtaking
 
 MAX_TRACKED = 2_000_000
 """Changed keys that are worth remembering; past this, a full build follows."""
@@ -71,15 +71,18 @@ class Publisher:
         elif number and not latest:
             self.try_publishing()
 
-    def publish(self, *, always: bool = False, force: bool = False) -> Generation | None:
-        """Unless `always`, only if something has changed. `force` holds nothing back."""
+    def publish(self, *, always: bool = False, force: bool = False, aside: bool = False) -> Generation | None:
+        """Unless `always`, only if something has changed. `force` holds nothing back.
+
+        `aside` is for the store's writer, whose commits then overtake a long build.
+        """
         with self._lock:  # before the store is read, so that it holds all of these changes
             noted, self._changed = self._changed, []
         earlier, self._last = self._last, None  # if this build fails, the next one is full
-        changed = None if noted is None else np.unique(np.concatenate([np.empty(0, np.uint64), *noted]))
+        changed = None if noted is None else union(*noted)
         before, self._catalog = self._catalog, (catalog := self._catalogs.get())
         if catalog is not before and changed is not None:
-            changed = np.union1d(changed, catalog.reworded_since(before)) if catalog and before else None
+            changed = union(changed, catalog.reworded_since(before)) if catalog and before else None
         with self._reading() as reader:
             settle(reader)
             basis = _basis(reader, catalog)
@@ -91,23 +94,30 @@ class Publisher:
                 return None
             builder = self._builder(reader, catalog, basis)
 
-            def build(draft: Draft) -> Facts:
+            def build(base: Generation | None, draft: Draft) -> Facts:
                 # Someone else may have published, and pruned the files that would be shared.
-                return builder.build(draft, earlier if earlier and earlier.path.exists() else None, changed)
+                return builder.build(draft, base if base and base.path.exists() else None, changed)
+
+            def publish(fill: Fill) -> Generation:
+                return self._generations.publish(
+                    fill, lambda new: None if force else check(new.facts(Facts), latest)
+                )
 
             try:
-                self._last = self._generations.publish(
-                    build, lambda built: None if force else check(built.facts(Facts), latest)
-                )
+                if aside and earlier and earlier.path.exists():
+                    with explained(self._store):
+                        self._last = self._overtaking(publish).run(build, earlier)
+                else:
+                    self._last = publish(partial(build, earlier))
             except UnfitError:
                 self._held_back = basis
                 raise
             return self._last
 
-    def try_publishing(self) -> None:
+    def try_publishing(self, *, aside: bool = False) -> None:
         """A failure is logged, once, and the last generation goes on being served."""
         try:
-            if self.publish():
+            if self.publish(aside=aside):
                 self._complaint.drop()
         except GyrecError as error:
             self._complaint.make(error)
@@ -126,10 +136,19 @@ class Publisher:
             pause = 0.0
             while not _follow(reader, stop, pause):
                 started = time.monotonic()
-                self.try_publishing()
+                self.try_publishing(aside=True)
                 took = time.monotonic() - started
                 # Until there is a first generation, nothing is served at all.
                 pause = max(self._settings.interval - took if self._generations.numbers() else 0, LEAST_PAUSE)
+
+    def _overtaking(self, publish: Callable[[Fill], Generation]) -> Overtaking:
+        def patch(base: Generation, noted: list[Keys], draft: Draft) -> Facts:
+            with StoreReader(self._store) as reader:  # the build's own must stay at its commit
+                builder = self._builder(reader, self._catalogs.get(), base.facts(Facts).basis)
+                return builder.patch(draft, base, union(*noted))
+
+        scratch = self._store / totals.SCRATCH
+        return Overtaking(scratch, self._settings.interval, lambda: list(self._changed or ()), patch, publish)
 
     def _builder(self, reader: StoreReader, catalog: Catalog | None, basis: Basis) -> ItemBuilder:
         items, users = _described(reader, catalog), reader.table("users")

@@ -2,9 +2,10 @@
 
 from functools import cached_property
 
+import msgspec
 import numpy as np
 
-from ...arrays import Floats, Ints, Keys, Mask, match
+from ...arrays import Floats, Ints, Keys, Mask, match, union
 from ...config.serving import IndexSettings
 from ...embedstore.records import StoredTable
 from ...ranking.score import decayed, head_start
@@ -12,6 +13,7 @@ from ..generation import Draft, Generation
 from ..generations import UnfitError
 from .described import DescribedItems
 from .facts import Basis, Facts, Segment, Tuning
+from .index import rows_of
 from .plan import Plan, plan_update
 from .segments import Helpers, Written, write_segments
 from .tuning import Tuner
@@ -51,20 +53,27 @@ class ItemBuilder:
                 facts.rescored, facts.tunings = before.scoring, before.tunings
             if facts.basis.traits != before.basis.traits:
                 waiting = self._items.missing_from(earlier[f"{s.name}.keys"] for s in before.segments)
-                plan = plan._replace(keys=np.union1d(plan.keys, waiting))
+                plan = plan._replace(keys=union(plan.keys, waiting))
             self._keep(draft, earlier, plan)
             new = self._judged([write_segments(draft, self._items.fetch(plan.keys))])
         else:
             plan, new = None, self._judged(self._helpers.write(draft, len(self._items.stored.parts)))
             facts.items, facts.fresh_pairs = sum(segment.rows for segment in new), facts.basis.pairs
             draft.append("centres", self._centres(draft, new))
-        facts.segments += new
         self._add(draft, new)
-        facts.items = int(np.count_nonzero(draft.read("live")))
         if len(draft.read("centres")):
             facts.tunings = facts.tunings or self._tune(draft)
         if not plan:
             facts.fresh = facts.scanned, facts.recall
+        return facts
+
+    def patch(self, draft: Draft, earlier: Generation, changed: Keys) -> Facts:
+        """`earlier`, basis and all, with those of these items that it lacks."""
+        before = earlier.facts(Facts)
+        self._facts = facts = msgspec.structs.replace(before, segments=[], rescored=before.scoring)
+        new = changed[rows_of(changed, (earlier[f"{s.name}.keys"] for s in before.segments)) < 0]
+        self._keep(draft, earlier, Plan(before.spans(), new))
+        self._add(draft, write_segments(draft, self._items.fetch(new)).segments)
         return facts
 
     def _is_recent(self, before: Facts) -> bool:
@@ -115,6 +124,8 @@ class ItemBuilder:
             self._helpers.encode(draft, scored)
         for name, head in (("prior", "head"), ("trending", "trending.head")):
             draft.append(head, _largest(draft.read(name), draft.read("live")))
+        self._facts.segments += segments
+        self._facts.items = int(np.count_nonzero(draft.read("live")))
 
     def _score(self, draft: Draft, segment: Segment) -> Floats:
         """Write what changes for every item as time passes and the blend learns. Returns the priors."""

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ...arrays import Floats, Ints, Keys, Mask, match
+from ...arrays import Floats, Ints, Keys, Mask, match, union
 from ...embedstore.records import Rows, StoredTable, names_of
 from ...embedstore.shards import shard_of
 from ...ranking.score import directions, with_traits
@@ -42,7 +42,7 @@ class DescribedItems:
     ) -> None:
         """Those of the sorted keys `tried`, and dropped ones, are indexed only while the store has them."""
         self.stored, self._withdrawn = stored, withdrawn
-        self._lapsed = np.union1d(tried, catalog.dropped) if catalog and len(catalog.dropped) else tried
+        self._lapsed = union(tried, catalog.dropped) if catalog and len(catalog.dropped) else tried
         self._traits, self._catalog = traits, catalog
         self.has_traits = bool(traits and traits.info.rows and catalog and catalog.wording_bytes)
 
@@ -51,7 +51,7 @@ class DescribedItems:
         listed = listed[shard_of(listed, len(self.stored.parts)) == part]
         for rows in filter(lambda rows: len(rows.keys), self.stored.parts[part].scan()):
             among, listed = np.split(listed, [listed.searchsorted(rows.keys[-1], "right")])
-            for keys in _chunks(np.union1d(rows.keys, among) if len(among) else rows.keys):
+            for keys in _chunks(union(rows.keys, among) if len(among) else rows.keys):
                 span = slice(rows.keys.searchsorted(keys[0]), rows.keys.searchsorted(keys[-1], "right"))
                 yield self._items(keys, Rows(rows.keys[span], rows.names[span], rows.fields[span]))
         yield from self.fetch(listed)

@@ -1,5 +1,7 @@
 """What a generation of the items says of itself."""
 
+from itertools import accumulate
+
 import msgspec
 
 from ...ranking.score import Blend
@@ -53,6 +55,11 @@ class Facts(msgspec.Struct):
     """`scanned` and `recall` as they were at the last full build."""
     fresh_pairs: int = 0
     """How many pairs had been learned by then."""
+
+    def spans(self) -> list[tuple[Segment, slice]]:
+        """Each segment with its rows."""
+        ends = accumulate(segment.rows for segment in self.segments)
+        return [(s, slice(end - s.rows, end)) for s, end in zip(self.segments, ends, strict=True)]
 
     @property
     def scoring(self) -> Basis:

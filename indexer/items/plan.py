@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays import Keys
+from ...arrays import Keys, union
 from ..generation import Generation
 from .facts import Facts, Segment
 
@@ -36,8 +36,7 @@ def plan_update(earlier: Generation, facts: Facts, changed: Keys, has_traits: bo
         return None
     if len(changed) > MAX_CHANGED_SHARE * facts.items:
         return None
-    ends = np.cumsum([segment.rows for segment in before.segments]).tolist()
-    spans = [(s, slice(end - s.rows, end)) for s, end in zip(before.segments, ends, strict=True)]
+    spans = before.spans()
     living = {segment.name: np.count_nonzero(earlier["live"][span]) for segment, span in spans}
     kept, room = [], max(segment_rows(facts.basis.dim), 2 * len(changed))
     # Merging segments of like size keeps them few, and rewrites an item only now and then.
@@ -45,7 +44,7 @@ def plan_update(earlier: Generation, facts: Facts, changed: Keys, has_traits: bo
         live = living[segment.name]
         alike, hollow = live <= 2 * len(changed), live < LEAST_LIVE_SHARE * segment.rows
         if (alike and len(changed) + live <= room) or (hollow and len(changed) <= room):
-            changed = np.union1d(changed, earlier[f"{segment.name}.keys"][earlier["live"][span]])
+            changed = union(changed, earlier[f"{segment.name}.keys"][earlier["live"][span]])
         else:
             kept.append((segment, span))
     return Plan(sorted(kept, key=lambda each: each[1].start), changed)

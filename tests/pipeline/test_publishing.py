@@ -1,3 +1,6 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import polars as pl
 import pytest
@@ -5,12 +8,14 @@ import pytest
 from gyrec.config.serving import IndexSettings
 from gyrec.errors import StoreError
 from gyrec.indexer.generations import KEPT, Generations, UnfitError
-from gyrec.indexer.items.builder import check
+from gyrec.indexer.items.builder import ItemBuilder, check
 from gyrec.indexer.items.facts import Basis, Facts
+from gyrec.pipeline import overtaking
 from gyrec.pipeline.publishing import Publisher
 from gyrec.ranking.score import Blend
 from gyrec.serving.recommender import Recommender
 from tests.planting import DIM, click, open_writer, plant
+from tests.running import eventually
 
 ITEMS = 300
 
@@ -19,7 +24,7 @@ class Shop:
     def __init__(self, writer):
         self.writer, self.store = writer, writer.store.path
         self.publisher, self.generations = (
-            Publisher(self.store, IndexSettings()),
+            Publisher(self.store, IndexSettings(interval=0.1)),
             Generations(self.store, "recommend"),
         )
         writer.on_durable = lambda changed, _: self.publisher.note(changed)
@@ -60,6 +65,38 @@ def test_old_generations_are_pruned_under_a_reader_that_goes_on(shop):
     assert shop.generations.numbers() == [3, 4, 5]
     assert shop.recommender.recommend(["ann"], 5).ids.tolist() == before
     assert shop.served() == 5
+
+
+def test_new_items_overtake_a_long_build_and_outlast_it(shop, monkeypatch):
+    begun, released, build = threading.Event(), threading.Event(), ItemBuilder.build
+
+    def held(*arguments):
+        begun.set()
+        released.wait()
+        return build(*arguments)
+
+    def offered():
+        shop.recommender.refresh()
+        return {item for item in shop.recommender.recommend(["ann"], 1000).ids if item.startswith("new")}
+
+    monkeypatch.setattr(ItemBuilder, "build", held)
+    monkeypatch.setattr(overtaking, "PATIENCE_SECONDS", 0.01)
+    click(shop.writer, [("bob", "new first")])
+    later = set()
+    with ThreadPoolExecutor(1) as thread:
+        publishing = thread.submit(shop.publisher.publish, aside=True)
+        try:
+            begun.wait()
+            for number in range(KEPT):  # so that what the build started from is pruned
+                later.add(item := f"new {number}")
+                click(shop.writer, [(f"user {number}", item)])
+                eventually(lambda: later <= offered())
+        finally:
+            released.set()
+    assert publishing.result().number == KEPT + 2
+    assert offered() == later | {"new first"}
+    assert shop.publisher.publish(aside=True).facts(Facts).basis.events == KEPT + 2
+    assert offered() == later | {"new first"} and not list((shop.store / "scratch").iterdir())
 
 
 def test_a_rollback_stays_until_it_is_released(shop):

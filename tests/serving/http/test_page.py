@@ -63,7 +63,7 @@ def test_the_page_shows_the_live_model_with_nothing_from_outside(page, client):
     client.post("/v1/events", json=[{"user_id": f"new-{n}", "item_id": "sku-2"} for n in range(500)])
     expect(page.locator("#throughput p")).to_contain_text("8,500 events")
     assert any(rate != "0 /s" for rate in page.evaluate("() => rates"))  # it falls to 0 again within seconds
-    expect(page.locator("#freshness p")).to_contain_text(re.compile("generation [23] "))
+    expect(page.locator("#freshness p")).to_contain_text(re.compile("generation [2-9] "))
     assert all(url.startswith(str(client.base_url)) for url in requested)
     assert not complaints
 
