@@ -123,7 +123,7 @@ def _scan(
     (vectors, attention, curvature, names), (ids, distances) = candidates, heaps
     spaces, end = len(curvature), 0
     scratch = np.empty((spaces, min(QUERY_BLOCK, len(ids)) * CANDIDATE_BLOCK), np.float32)
-    bounds = np.empty(CANDIDATE_BLOCK, np.float32)
+    bounds, passed = np.empty(CANDIDATE_BLOCK, np.float32), np.empty(CANDIDATE_BLOCK, np.int64)
     while end < len(visited):
         start, cell = end, visited[end]
         while end < min(len(visited), start + min(QUERY_BLOCK, len(ids))) and visited[end] == cell:
@@ -146,12 +146,13 @@ def _scan(
                         attention[m, first : first + size],
                         curvature[m],
                     )
-                for strip in range(0, size, _STRIP):
-                    if not _any_below(bounds[strip : min(strip + _STRIP, size)], distances[row, 0]):
-                        continue
-                    for j in range(strip, min(strip + _STRIP, size)):
+                # An empty heap takes the least bounds first, so that few of the rest need measuring.
+                empty = distances[row, 0] == FAR
+                for turn in range(1 + empty):
+                    limit = _about_kth(bounds[:size], ids.shape[1]) if turn < empty else distances[row, 0]
+                    for j in passed[: _list_below(bounds, size, limit, passed)]:
                         if bounds[j] < distances[row, 0] and (not len(allowed) or allowed[names[first + j]]):
-                            total = np.float32(0)
+                            total, bounds[j] = np.float32(0), FAR
                             for m in range(spaces):
                                 weight = query_attention[m, row] + attention[m, first + j]
                                 total += weight * _arc(scratch[m, offset + j], curvature[m])
@@ -168,12 +169,33 @@ def _add_bounds(bounds: np.ndarray, chords: np.ndarray, ours: float, theirs: np.
         bounds[j] += np.float32(1.9999) * (ours + theirs[j]) * np.sqrt(c / (np.float32(1) - third * c))
 
 
+@numba.njit(cache=True, fastmath=_FAST)
+def _about_kth(values: np.ndarray, k: int) -> np.float32:
+    """By bisection, and at most their mean."""
+    low, high = np.float32(0), np.float32(values.mean())
+    for _ in range(7):
+        middle = (low + high) / np.float32(2)
+        low, high = (middle, high) if _count_below(values, middle) < k else (low, middle)
+    return high
+
+
+@numba.njit(cache=True)
+def _list_below(values: np.ndarray, size: int, limit: np.float32, places: np.ndarray) -> int:
+    count = 0
+    for strip in range(0, size, _STRIP):
+        if _count_below(values[strip : min(strip + _STRIP, size)], limit):
+            for j in range(strip, min(strip + _STRIP, size)):
+                places[count] = j
+                count += values[j] < limit
+    return count
+
+
 @numba.njit(cache=True, inline="always")
-def _any_below(values: np.ndarray, limit: float) -> bool:
-    below = False
+def _count_below(values: np.ndarray, limit: np.float32) -> np.int32:
+    count = np.int32(0)
     for j in range(len(values)):
-        below |= values[j] < limit
-    return below
+        count = np.int32(count + (values[j] < limit))
+    return count
 
 
 @numba.njit(cache=True, inline="always")
