@@ -34,10 +34,12 @@ def keywords(nodes: pl.DataFrame) -> pl.DataFrame:
 def _ancestors(nodes: pl.DataFrame) -> pl.DataFrame:
     """The category "a/b" belongs to "a" as well."""
     path = pl.col("category").str.extract_all(_CATEGORY_LEVEL).list.eval(pl.element().str.strip_chars())
-    levels = nodes.select(path, depth=pl.int_ranges(path.list.len())).with_row_index("row").explode("depth")
-    return levels.select(
-        "row", token=pl.col("category").list.head(pl.col("depth").fill_null(0) + 1).list.join("/")
+    distinct = nodes.select(pl.col("category").drop_nulls().unique())
+    levels = distinct.with_columns(path=path, depth=pl.int_ranges(path.list.len())).explode("depth")
+    levels = levels.select(
+        "category", token=pl.col("path").list.head(pl.col("depth").fill_null(0) + 1).list.join("/")
     )
+    return nodes.select("category").with_row_index("row").join(levels, "category", maintain_order="left")
 
 
 def describe(nodes: pl.DataFrame) -> Features:

@@ -74,13 +74,13 @@ def _add_bias(weights: Weights, layer: int, vectors: list[Array], bounds: Sequen
         return [v + b for v, b in zip(vectors, bias, strict=True)]
     xp, k = st.library(bias), weights["node_curvature"][layer]
     bias = st.exp0(bias, k)
-    constants = xp.concat([st.inner(bias, bias), k], axis=-1)
+    constants = xp.concat([st.inner(bias, bias), k], axis=2)
     products = [
-        xp.concat([st.inner(v, v), v @ b.mT, xp.broadcast_to(c, (*v.shape[:2], 2))], axis=-1)
+        xp.concat([st.inner(v, v).mT, b @ v.mT, xp.broadcast_to(c, (len(v), 2, v.shape[1]))], axis=1)
         for v, b, c in zip(vectors, bias, constants, strict=True)
     ]
-    columns = xp.stack(list(xp.moveaxis(xp.concat(products, axis=1), -1, 0)))
-    keep, shift = (_by_type(share[..., None], bounds) for share in st.translation(*columns))
+    shares = st.translation(*xp.concat(products, axis=2).swapaxes(0, 1))
+    keep, shift = (_by_type(share[..., None], bounds) for share in shares)
     return [v * a + c @ b for v, b, a, c in zip(vectors, bias, keep, shift, strict=True)]
 
 
@@ -93,23 +93,20 @@ def _project(weights: Weights, kind: int, hidden: Array) -> Array:
     return xp.tanh(hidden.mean(0) @ pooled + hidden @ own)
 
 
-def _lift(
-    weights: Weights, square: Array, votes: Array, relation: Array
-) -> tuple[Array, Array, Array | None]:
-    """In a relation's space: what exp₀ scales each tangent by, each node's attention, and κ unless flat."""
-    xp, k = st.library(square), weights.get("edge_curvature")
-    if k is not None:
-        k = k[:, relation % k.shape[1]]  # a single column serves every relation
+def _lift(square: Array, votes: Array, k: Array | None) -> tuple[Array, Array]:
+    """At curvature `k`, or None if flat: what exp₀ scales each tangent by, and each node's attention."""
+    xp = st.library(square)
     scale = xp.ones_like(square) if k is None else st.exp_scale(square, k)
     odds = xp.exp((votes * scale[:, None]).sum(0).clip(-30, 30))
-    return scale, odds / odds.sum(0), k
+    return scale, odds / odds.sum(0)
 
 
 def place(weights: Weights, nodes: Encoding, relation: int) -> Points:
     """The nodes as points of one relation's space."""
-    xp = st.library(nodes.tangents)
-    square = st.inner(nodes.tangents, nodes.tangents)[..., 0]
-    scale, attention, k = _lift(weights, square, nodes.votes, xp.asarray([relation]))
+    xp, square = st.library(nodes.tangents), st.inner(nodes.tangents, nodes.tangents)[..., 0]
+    if (k := weights.get("edge_curvature")) is not None:
+        k = k[:, relation % k.shape[1], None]  # a single column serves every relation
+    scale, attention = _lift(square, nodes.votes, k)
     curvature = xp.zeros_like(square.sum(1)) if k is None else k[:, 0]
     return Points(nodes.tangents * scale[..., None], attention, curvature)
 
@@ -123,16 +120,18 @@ def distances(
     `samples` points to those. `products` are of each sample's first tangent with its others.
     """
 
-    def sampled(x: Array) -> Array:
-        return x.index_select(-1, samples.ravel()).unflatten(-1, samples.shape)
+    def sampled(x: Array, roles: Array = samples) -> Array:
+        return x.index_select(-1, roles.ravel()).unflatten(-1, roles.shape)
 
-    scale, attention, k = _lift(weights, square, votes, relation)
+    if (k := weights.get("edge_curvature")) is not None:
+        k = sampled(k, relation % k.shape[1])
+    scale, attention = _lift(square, votes, k)
     attention = sampled(attention)
     if k is None:
         square = sampled(square)
         each = st.flat_distance(square[..., :1], products, square[..., 1:])
     else:
-        square, scale, k = sampled(square * scale * scale), sampled(scale), k[:, samples[:, :1]]
+        square, scale, k = sampled(square * scale * scale), sampled(scale), sampled(k, samples[:, :1])
         products = products * scale[..., :1] * scale[..., 1:]
         each = st.distance_from_products(square[..., :1], products, square[..., 1:], k)
     return ((attention[..., :1] + attention[..., 1:]) * each).sum(0)
