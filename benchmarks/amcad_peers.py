@@ -30,7 +30,7 @@ from benchmarks.measuring import table
 from gyrec.geometry.encoder.network import AD, ITEM
 from gyrec.geometry.encoder.text import normalize
 from gyrec.trainer.amcad.affinity import query_co_clicks
-from gyrec.trainer.amcad.matrices import assemble
+from gyrec.trainer.amcad.matrices import mapped_matrix
 from gyrec.trainer.amcad.metrics import ranking_metrics
 
 DIM, WALKS, LENGTH, WINDOW = 120, 10, 20, 5
@@ -47,7 +47,7 @@ def ensmallen():
 def plain_graph(graph):
     """AMCAD's edges without their kinds, and the number of each of its nodes in AMCAD's graph."""
     drawn = query_co_clicks(graph.clicks.T.tocsr(), np.random.default_rng(0))
-    co_clicks = assemble(drawn, graph.clicks.shape, graph.folder)
+    co_clicks = mapped_matrix(drawn, graph.clicks.shape, graph.folder)
     one_way = sum(graph.others.values(), graph.clicks + co_clicks)
     edges = sp.triu(one_way + one_way.T, 1)
     frame = pl.DataFrame({"subject": edges.row, "object": edges.col, "weight": edges.data})

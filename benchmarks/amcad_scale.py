@@ -1,10 +1,11 @@
 """The search model at ten million edges
 
-A first `gyrec amcad` under torchrun with two workers, on generated logs of two sizes, cut short after 100
-steps and a checkpoint, so without building the indices. Private memory is what Linux calls anonymous: the
-rest of the resident memory is libraries and mapped files, which workers share and which the kernel can drop.
-Each worker's private memory includes its copy of the feature table. Times are CPU seconds; the median step
-includes sampling and the exchange of gradients.
+A first `gyrec amcad` under torchrun with two workers, on generated logs, cut short after 100 steps and a
+checkpoint, so without building the indices. The second log has the nodes of the first and eight times its
+clicks, and the third has more of both. Private memory is what Linux calls anonymous: the rest of the resident
+memory is libraries and mapped files, which workers share and which the kernel can drop. Worker 0 builds the
+graph; in training, each worker's private memory includes its copy of the feature table. Times are CPU
+seconds; the median step includes sampling and the exchange of gradients.
 """
 
 import json
@@ -17,6 +18,7 @@ from pathlib import Path
 from unittest.mock import DEFAULT, patch
 
 import numpy as np
+import polars as pl
 
 from benchmarks.amcad_workers import torchrun
 from benchmarks.measuring import table
@@ -33,11 +35,16 @@ def megabytes(name):
 
 
 def work(folder):
-    figures, train = {"imports": megabytes("RssAnon"), "peak": 0}, training.train
+    figures = {"imports": megabytes("RssAnon"), "peak": 0}
+    train, shelve = training.train, update._shelve
 
     def watch():
         while not time.sleep(0.02):
             figures["peak"] = max(figures["peak"], megabytes("RssAnon"))
+
+    def built(*arguments):
+        course, figures["building"] = shelve(*arguments), figures["peak"]
+        return course
 
     def briefly(model, course, progress):
         figures["preparing"], steps, times = time.process_time(), train(model, course, progress), []
@@ -56,23 +63,26 @@ def work(folder):
     threading.Thread(target=watch, daemon=True).start()
     with (
         patch.object(training, "train", briefly),
-        patch.multiple(update, _publish=DEFAULT, CHECKPOINT_SECONDS=1e9),
+        patch.multiple(update, _shelve=built, _publish=DEFAULT, CHECKPOINT_SECONDS=1e9),
     ):
         api.amcad(f"{folder}/events.parquet", f"{folder}/store", catalog=f"{folder}/catalog.parquet")
     sys.stdout.write(json.dumps(figures) + "\n")
 
 
-def measure(sessions):
+def measure(sessions, copies):
+    """Each further copy of the log has visits of its own, and its items shuffled."""
+    events, catalog = marketplace(sessions // 15, sessions)
+    others = [(pl.col("item_id").shuffle(n), pl.col("session_id") + f"-{n}") for n in range(1, copies)]
     with tempfile.TemporaryDirectory() as folder:
-        for name, frame in marketplace(sessions // 15, sessions)._asdict().items():
-            frame.write_parquet(Path(folder, f"{name}.parquet"))
+        pl.concat([events, *map(events.with_columns, others)]).write_parquet(Path(folder, "events.parquet"))
+        catalog.write_parquet(Path(folder, "catalog.parquet"))
         return sorted(torchrun(2, "benchmarks.amcad_scale", folder), key=lambda worker: worker["rank"])
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
         sys.exit(work(*sys.argv[1:]))
-    sizes = [measure(sessions) for sessions in (270_000, 2_300_000)]
+    sizes = [measure(270_000, 1), measure(270_000, 8), measure(2_300_000, 1)]
     table(
         ["edges", "nodes", "feature table, MB", "reading and building", "a worker's step"],
         *(
@@ -85,18 +95,15 @@ if __name__ == "__main__":
         ),
     )
     print()
-    table(
-        [
-            "edges",
-            "worker",
-            "private MB after imports",
-            "in training",
-            "at the peak",
-            "resident MB in training",
-        ],
-        *(
-            [f"{w[name]:,}" for name in ("edges", "rank", "imports", "training", "peak", "resident")]
-            for workers in sizes
-            for w in workers
-        ),
-    )
+    columns = {
+        "edges": "edges",
+        "nodes": "nodes",
+        "rank": "worker",
+        "imports": "private MB after imports",
+        "building": "most while building",
+        "training": "in training",
+        "peak": "at the peak",
+        "resident": "resident MB in training",
+    }
+    rows = ([f"{w[name]:,}" if name in w else "" for name in columns] for workers in sizes for w in workers)
+    table(columns.values(), *rows)

@@ -14,7 +14,7 @@ from ...geometry.encoder.network import AD, ITEM, QUERY
 from ...stream.files.spool import Spool
 from . import affinity
 from .clicks import decay
-from .matrices import assemble, spans
+from .matrices import mapped_matrix, spans
 from .pile import Pile
 
 CLICK, CO_CLICK, SEMANTIC, CO_BID = range(4)
@@ -58,7 +58,7 @@ def build_graph(
     def matrix(wanted: pl.Expr, weight: str = "weight") -> sp.csr_array:
         pieces = (piece.filter(wanted) for piece in numbered)
         columns = (tuple(piece[name].to_numpy() for name in ("source", "target", weight)) for piece in pieces)
-        return assemble(columns, shape, folder)
+        return mapped_matrix(columns, shape, folder)
 
     searched, fresh = pl.col("source") < bounds[ITEM], pl.col("fresh")
     clicks = matrix(searched)
@@ -66,8 +66,8 @@ def build_graph(
     bids = features.keywords(nodes).filter(pl.col("row") >= bounds[AD])
     others = {
         CO_CLICK: matrix(~searched),
-        SEMANTIC: assemble(affinity.semantic_edges(queries, settings.jaccard, rng), shape, folder),
-        CO_BID: assemble([affinity.co_bid_edges(bids, rng)], shape, folder),
+        SEMANTIC: mapped_matrix(affinity.semantic_edges(queries, settings.jaccard, rng), shape, folder),
+        CO_BID: mapped_matrix([affinity.co_bid_edges(bids, rng)], shape, folder),
     }
     predicted = pl.concat(
         features.predict_categories(clicks[span], nodes["category"]) for span in spans(clicks)

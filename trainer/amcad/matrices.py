@@ -16,7 +16,7 @@ Entries = tuple[np.ndarray, ...]  # rows, columns, weights
 _SCHEMA = pl.Schema({"row": pl.Int32(), "column": pl.Int32(), "weight": pl.Float32()})
 
 
-def assemble(pieces: Iterable[Entries], shape: tuple[int, int], folder: Path) -> sp.csr_array:
+def mapped_matrix(pieces: Iterable[Entries], shape: tuple[int, int], folder: Path) -> sp.csr_array:
     """By a counting sort. Entries of one place are summed."""
     spool = Spool((pl.DataFrame(piece, _SCHEMA, orient="col") for piece in pieces if len(piece[0])), folder)
     counts = np.zeros(shape[0] + 2, np.int64)

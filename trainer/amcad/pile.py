@@ -20,19 +20,21 @@ class Pile:
         self._key, self._folder = key, folder
         self._runs: list[pa.Table] = []
         self._held: list[pl.DataFrame] = []
+        self._count = 0
         for frame in frames:
             self.add(frame)
 
     def add(self, frame: pl.DataFrame) -> None:
         self._held.append(frame)
-        if sum(map(len, self._held)) > PIECE_ROWS:
+        self._count += len(frame)
+        if self._count > PIECE_ROWS:
             self._spill()
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         if self._held and not self._runs:
             yield pl.concat(self._held, rechunk=True)
             return
-        if any(map(len, self._held)):
+        if self._count:
             self._spill()
         count = -(-sum(map(len, self._runs)) // PIECE_ROWS)
         cuts = np.linspace(0, _BUCKETS, count + 1).astype(np.int32)
@@ -43,7 +45,7 @@ class Pile:
 
     def _spill(self) -> None:
         """The rows in RAM become a mapped run, ordered by the hash of their key."""
-        rows, self._held = pl.concat(self._held, rechunk=True), []
+        rows, self._held, self._count = pl.concat(self._held, rechunk=True), [], 0
         rows = rows.with_columns(bucket=(pl.col(self._key).hash() % _BUCKETS).cast(pl.Int32))
         # Plain strings, since a slice of polars' own would keep all of the run's text with it.
         run = rows.sort("bucket", maintain_order=True).to_arrow(compat_level=pl.CompatLevel.oldest())

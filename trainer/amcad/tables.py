@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from . import affinity, shelf
 from .bags import Bags, compiled
 from .graph import CLICK, CO_CLICK, Graph
-from .matrices import assemble, entries
+from .matrices import entries, mapped_matrix
 from .walks import KINDS, META_PATHS, TYPES, Links, Urns, fill_urns
 
 # Flattens counts, so that rare queries and products are met too. Serving puts popularity back.
@@ -30,9 +30,13 @@ class Tables(NamedTuple):
 
 def lay_out(graph: Graph, seed: int, held_out: sp.csr_array | None = None) -> Tables:
     types, shape, folder = graph.nodes["type"].to_numpy(writable=True), graph.clicks.shape, graph.folder
-    clicks = graph.clicks if held_out is None else assemble(entries(graph.clicks, held_out), shape, folder)
-    by_product = assemble(((b, a, weights) for a, b, weights in entries(clicks)), shape, folder)
-    co_clicks = assemble(affinity.query_co_clicks(by_product, np.random.default_rng(seed)), shape, folder)
+    clicks = (
+        graph.clicks if held_out is None else mapped_matrix(entries(graph.clicks, held_out), shape, folder)
+    )
+    by_product = mapped_matrix(((b, a, weights) for a, b, weights in entries(clicks)), shape, folder)
+    co_clicks = mapped_matrix(
+        affinity.query_co_clicks(by_product, np.random.default_rng(seed)), shape, folder
+    )
     links, strength = _link([(CLICK, clicks), (CO_CLICK, co_clicks), *graph.others.items()], types, folder)
     return Tables(
         types,

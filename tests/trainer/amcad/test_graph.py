@@ -129,3 +129,12 @@ def test_many_pieces_give_the_graph_that_one_gives(seed, piece_rows, days, sessi
     assert nodes.equals(same_nodes)
     for ours, theirs in zip(arrays, same_arrays, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-4)
+
+
+def test_the_edges_stay_in_files(graph):
+    def is_mapped(array):
+        return array is not None and (isinstance(array, np.memmap) or is_mapped(array.base))
+
+    matrices = graph.clicks, graph.fresh, graph.unmet, *graph.others.values()
+    assert all(is_mapped(matrix.data) and is_mapped(matrix.indices) for matrix in matrices)
+    assert not is_mapped(graph.clicks.copy().data)
