@@ -61,7 +61,7 @@ class Recommender:
         return as_frame(self._inner.recommend_after([listed(items)], k, filter_, features=features))
 
     def similar(self, item: str, k: int = 10, **filters: Unpack[Filters]) -> pl.DataFrame:
-        """`rank`, `item_id`, `score`, for the nearest items by cosine."""
+        """`rank`, `item_id`, `score`, for the items most like it, favouring those that are popular now."""
         self._inner.refresh()
         return as_frame(self._inner.similar(listed(item), k, filter_of(filters)))
 

@@ -96,7 +96,7 @@ def recall(store):
         ("similar", source.similar, items, Filter()),
     ):
         served = np.array([ask([query], 20, filter_).scores for query in queries])
-        tunings, facts.tunings = facts.tunings, []
+        tunings, facts.tunings = facts.tunings, {}
         exact, facts.tunings = ask(queries, 20, filter_).scores.reshape(-1, 20), tunings
         hits = served >= exact[:, -1:] - TIE
         yield name, f"{np.mean(hits):.3f}"

@@ -27,6 +27,11 @@ COUNT_FLOOR = np.float32(0.03)
 HISTORY_DECAY = 0.97
 FOCUS = np.float32(10)
 """Nearness is log(mean(exp(FOCUS · cosine))) / FOCUS."""
+LIKENESS = np.float32(12)
+"""The weight of the cosine against the prior, for similar items: about twice what a taste learns to have.
+
+By cosine alone, the nearest items would be those with a click or two, which sit wherever that user does.
+"""
 TRAIT_WORTH, OPTIMISM = 5, 1
 """An item's traits say as much as so many events; and what an untried item gains in log odds."""
 # A call that is not inlined reaches one copy of its function in the run that compiles, and another when

@@ -1,10 +1,12 @@
 """Why an item is recommended: its score, split into popularity, taste and the user's latest items."""
 
+from collections.abc import Sequence
 from typing import NotRequired, TypedDict
 
 import numpy as np
 
 from ..arrays import Mask
+from ..indexer.items.index import ItemIndex
 from ..indexer.items.top import Top
 from ..ranking.score import HISTORY_DECAY, TASTES
 from .scoring import Scorer
@@ -16,6 +18,16 @@ class Reason(TypedDict):
     kind: str
     key: NotRequired[str]
     share: float
+
+
+def explain_likeness(index: ItemIndex, items: Sequence[str], top: Top) -> list[list[Reason]]:
+    """For each result that is similar to one of `items`, parts that add up to its score."""
+    filled = top.rows >= 0
+    priors, scores = index.prior[top.rows[filled]].tolist(), top.scores[filled].tolist()
+    return [
+        [Reason(kind="item", key=items[request], share=score - prior), Reason(kind="popularity", share=prior)]
+        for request, prior, score in zip(filled.nonzero()[0], priors, scores, strict=True)
+    ]
 
 
 def explain_scores(scorer: Scorer, nameable: Mask, top: Top) -> list[list[Reason]]:

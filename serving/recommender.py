@@ -24,8 +24,8 @@ from ..indexer.items.index import ItemIndex
 from ..indexer.items.top import Barred, Top
 from ..ranking.context import context_name, feature_of, folded
 from ..ranking.rows import HISTORY
-from ..ranking.score import habit_terms, mean_of, newest_first
-from .reasons import Reason, explain_scores
+from ..ranking.score import LIKENESS, habit_terms, mean_of, newest_first
+from .reasons import Reason, explain_likeness, explain_scores
 from .scoring import Profiles, Scorer
 from .stock import Filter, keys_of
 from .view import View
@@ -157,7 +157,7 @@ class Recommender:
     def similar(
         self, items: Sequence[str], k: int, filter_: Filter = Filter(), *, explain: bool = False
     ) -> Answers:
-        """By cosine. An item that nothing has been learned of yet has no neighbours."""
+        """By cosine and popularity. An item that nothing has been learned of yet has no neighbours."""
         view, keys = self.view, keys_of(items)
         rows, queries = view.index.locate(keys), np.arange(len(items))
         for place in np.flatnonzero(
@@ -166,14 +166,11 @@ class Recommender:
             raise UnknownItemError(
                 f"there is no item {items[place]!r} in generation {view.index.generation.number}"
             )
-        tastes, barred = view.index.vectors(rows), Barred.of(queries, rows, len(items))
-        top = view.index.search(tastes, _checked(k), view.select(filter_), barred, with_prior=False)
-        top.rows[top.scores == 0] = -1  # one of the two has no direction
+        tastes, barred = LIKENESS * view.index.vectors(rows), Barred.of(queries, rows, len(items))
+        top = view.index.search("similar", tastes, _checked(k), view.select(filter_), barred)
+        top.rows[~tastes.any(axis=1)] = -1
         answers = _answers(view.index, top)
-        if explain:
-            results = zip(answers.requests.tolist(), answers.scores.tolist(), strict=True)
-            return answers._replace(why=[[{"kind": "item", "key": items[r], "share": s}] for r, s in results])
-        return answers
+        return answers._replace(why=explain_likeness(view.index, items, top)) if explain else answers
 
     def titles(self, ids: Sequence[str]) -> list[str | None]:
         catalog = self._view and self._view.catalog

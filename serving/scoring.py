@@ -43,9 +43,8 @@ class Scorer:
         if len(asked := np.flatnonzero(personal)) and len(open_.mask):
             theirs = personal[requests]
             own = Barred.of((np.cumsum(personal) - 1)[requests[theirs]], rows[theirs], len(asked))
-            found = self.index.search(
-                self.tastes[asked], k, open_, own, with_prior=True, spares=max(SHORTLIST - k, k // 2)
-            ).rows
+            spares = max(SHORTLIST - k, k // 2)
+            found = self.index.search("recommend", self.tastes[asked], k, open_, own, spares).rows
             if self.profiles.habits is not None:
                 had = self.profiles.histories[asked]
                 found = np.c_[found, np.where((had >= 0) & open_.mask[had], had, -1)]

@@ -50,9 +50,9 @@ class Oracle:
         self.weight = own + recent + nearness
 
     def scores(self, item, *, visitor):
-        """By id, best first: for a visitor who has seen only this item, or else by cosine."""
+        """By id, best first: for a visitor who has seen only this item, or else for `similar`."""
         cosines = self.units @ self.units[self.ids == item][0]
-        scores = self.weight * cosines + self.prior if visitor else cosines
+        scores = (self.weight if visitor else 12) * cosines + self.prior
         order = np.argsort(-scores)
         order = order[self.ids[order] != item]
         return dict(zip(self.ids[order], scores[order].tolist(), strict=True))

@@ -12,7 +12,7 @@ from ...ranking.score import decayed, head_start
 from ..generation import Draft, Generation
 from ..generations import UnfitError
 from .described import DescribedItems
-from .facts import Basis, Facts, Segment, Tuning
+from .facts import Basis, Facts, Purpose, Segment, Tuning
 from .index import rows_of
 from .plan import Plan, plan_update
 from .segments import Helpers, Written, write_segments
@@ -148,10 +148,10 @@ class ItemBuilder:
         counts = decayed(some.fields["counts"], some.fields["counted_at"], scoring.now)
         return float(np.median(scoring.blend.prior(counts)))
 
-    def _tune(self, draft: Draft) -> list[Tuning]:
+    def _tune(self, draft: Draft) -> dict[Purpose, Tuning]:
         tuner, target = Tuner(draft, self._facts.segments), self._settings.recall
         similar, recommend = tuner.samples(self._users, self._facts.basis.blend)
-        return [tuner.tune(similar, target, with_prior=False), tuner.tune(recommend, target, with_prior=True)]
+        return {"similar": tuner.tune(similar, target), "recommend": tuner.tune(recommend, target)}
 
 
 def check(facts: Facts, served: Facts | None) -> None:

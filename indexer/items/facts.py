@@ -1,12 +1,14 @@
 """What a generation of the items says of itself."""
 
 from itertools import accumulate
+from typing import Literal
 
 import msgspec
 
 from ...ranking.score import Blend
 
 MEASURED_K = 20
+Purpose = Literal["similar", "recommend"]
 
 
 class Segment(msgspec.Struct):
@@ -49,8 +51,8 @@ class Facts(msgspec.Struct):
     """Of the directions just written: 1 when even over the sphere, 0 when all are the same."""
     rescored: Basis | None = None
     """The earlier basis whose blend, time and tuning this generation has kept."""
-    tunings: list[Tuning] = []
-    """For search by cosine alone, and with the prior. None where search is exact."""
+    tunings: dict[Purpose, Tuning] = {}
+    """None where search is exact."""
     fresh: tuple[float, float] = (0, 0)
     """`scanned` and `recall` as they were at the last full build."""
     fresh_pairs: int = 0
@@ -67,8 +69,8 @@ class Facts(msgspec.Struct):
 
     @property
     def scanned(self) -> float:
-        return self.items * sum(tuning.reach for tuning in self.tunings)
+        return self.items * sum(tuning.reach for tuning in self.tunings.values())
 
     @property
     def recall(self) -> float:
-        return min((tuning.recall for tuning in self.tunings), default=1.0)
+        return min((tuning.recall for tuning in self.tunings.values()), default=1.0)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ...arrays import Floats, Ints, Keys, Mask, match
 from ..generation import Generation
-from .facts import MEASURED_K, Facts
+from .facts import MEASURED_K, Facts, Purpose
 from .top import BLOCK_ROWS, Barred, Top, count_open, nearest_cells, offer, rescore, score
 
 if TYPE_CHECKING:
@@ -57,7 +57,6 @@ class ItemIndex:
         }
         self._starts = np.cumsum([0] + [segment.rows for segment in segments])
         self._placed = list(zip(self._starts.tolist(), self._parts.values(), strict=False))
-        self._no_bias = np.zeros(len(self.prior), np.float32)
         self._head = generation["head"]
         self._head_vectors = self.vectors(self._head)
 
@@ -100,30 +99,27 @@ class ItemIndex:
         return Selection(mask, bits, sizes[:-1])
 
     def search(
-        self, tastes: Floats, k: int, open_: Selection, barred: Barred, *, with_prior: bool, spares: int = 0
+        self, purpose: Purpose, tastes: Floats, k: int, open_: Selection, barred: Barred, spares: int = 0
     ) -> Top:
-        """The best open rows by taste · direction, plus the prior if asked. `spares` widen no scan."""
+        """The best open rows by taste · direction + prior. `spares` widen no scan."""
         top, queries, mask = Top.empty(len(tastes), k + spares), np.arange(len(tastes)), open_.mask
-        bias = self.prior if with_prior else self._no_bias
-        reach = self.facts.tunings[with_prior].reach if self.facts.tunings else None
+        reach = self.facts.tunings[purpose].reach if self.facts.tunings else None
         if reach is None or (len(tastes) >= BATCH and reach > BATCH_REACH):
             for start, part in self._placed:
-                score(
-                    top, queries, tastes, start + np.arange(len(part.keys)), part.vectors, bias, mask, barred
-                )
+                rows = start + np.arange(len(part.keys))
+                score(top, queries, tastes, rows, part.vectors, self.prior, mask, barred)
             return top
         if open_.sizes.sum() > FEW_OPEN:
-            if with_prior:
-                score(top, queries, tastes, self._head, self._head_vectors, bias, mask, barred)
+            score(top, queries, tastes, self._head, self._head_vectors, self.prior, mask, barred)
             # What a filter leaves may lie far from the taste, where one cell is about as good as the next.
             narrowing = self.facts.items / np.count_nonzero(mask)
             wanted = reach * self.facts.items * narrowing * max(k / MEASURED_K, 1) ** 0.5
-            self._probe(top, tastes, wanted, with_prior, open_, barred)
+            self._probe(top, tastes, wanted, open_, barred)
             queries = np.flatnonzero(top.rows[:, k - 1] < 0)
         if len(queries):
             rows = np.flatnonzero(mask)
             for block in np.split(rows, range(BLOCK_ROWS, len(rows), BLOCK_ROWS)):
-                score(top, queries, tastes, block, self.vectors(block), bias, mask, barred)
+                score(top, queries, tastes, block, self.vectors(block), self.prior, mask, barred)
         return top
 
     def trend(self, top: Top, queries: Ints, open_: Mask, barred: Barred) -> None:
@@ -131,22 +127,20 @@ class ItemIndex:
         for rows in (self.generation["trending.head"], None):
             if len(queries := queries[top.rows[queries, -1] < 0]):
                 rows = np.flatnonzero(open_) if rows is None else rows
-                nothing = np.broadcast_to(self._no_bias[: len(rows)], (len(queries), len(rows)))
+                nothing = np.broadcast_to(np.zeros(len(rows), np.float32), (len(queries), len(rows)))
                 offer(top, queries, rows, nothing, self.trending[rows], open_, barred)
 
-    def _probe(
-        self, top: Top, tastes: Floats, wanted: float, with_prior: bool, open_: Selection, barred: Barred
-    ) -> None:
+    def _probe(self, top: Top, tastes: Floats, wanted: float, open_: Selection, barred: Barred) -> None:
         """Scan the nearest cells that hold `wanted` open rows."""
         from .approximate import extended
 
         cells = nearest_cells(np.argsort(-tastes @ self.generation["centres"].T), open_.sizes, wanted)
         depth = top.rows.shape[1] + min(int(np.diff(barred.starts).max()), MAX_BARRED)
-        queries, bias = extended(tastes, with_prior), self.prior if with_prior else self._no_bias
+        queries = extended(tastes, 1)
         for (start, part), bits in zip(self._placed, open_.bits, strict=True):
             assert part.codes
             found = part.codes.search(queries, cells, depth, bits)
-            rescore(top, tastes, found, part.vectors, start, bias, barred)
+            rescore(top, tastes, found, part.vectors, start, self.prior, barred)
 
     def _by_segment(self, rows: Ints) -> Iterator[tuple[_Part, Ints, Ints]]:
         numbers = self._starts.searchsorted(rows, "right") - 1

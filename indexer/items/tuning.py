@@ -10,7 +10,7 @@ import numpy as np
 
 from ...arrays import Floats, Ints, Keys, Mask
 from ...embedstore.records import StoredTable
-from ...ranking.score import Blend, newest_first, recent_taste
+from ...ranking.score import LIKENESS, Blend, newest_first, recent_taste
 from ..generation import Draft
 from .described import units
 from .facts import MEASURED_K, Segment, Tuning
@@ -44,7 +44,7 @@ class Tuner:
         """Of `similar` and of `recommend`. Rows lie in hash order, so the first are a fair sample."""
         keys, vectors = (self._draft.read(f"{self._segments[0].name}.{name}") for name in ("keys", "vectors"))
         some = np.flatnonzero(vectors.any(axis=1))[:QUERIES]
-        similar = Sample(vectors[some], keys[some, None])
+        similar = Sample(LIKENESS * vectors[some], keys[some, None])
         if not (people := next(users.scan(), None)):
             return similar, similar
         people = people.take(np.arange(len(people.keys))[:QUERIES])
@@ -57,16 +57,15 @@ class Tuner:
         recent = recent_taste(had, np.where(rows < 0, -1, np.arange(len(rows))).reshape(histories.shape))
         return similar, Sample(blend.taste(units(people), recent, 0 * recent), histories)
 
-    def tune(self, sample: Sample, target: float, *, with_prior: bool) -> Tuning:
+    def tune(self, sample: Sample, target: float) -> Tuning:
         if not len(tastes := sample.tastes):
             return Tuning(1, 1)
-        bias = self._draft.read("prior") if with_prior else np.zeros(len(self._live), np.float32)
-        head = self._draft.read("head") if with_prior else np.empty(0, np.int64)
-        (truth, scores), barred = self._exact(sample, bias)
+        prior, head = self._draft.read("prior"), self._draft.read("head")
+        (truth, scores), barred = self._exact(sample, prior)
         # A head item that ties with one of the best is as good an answer.
         free = np.isin(truth, head) | (truth < 0)
         directionless = self._cells[truth] == len(self._centres)
-        free |= directionless & (bias[truth] >= bias[head].min() if len(head) else True)
+        free |= directionless & (prior[truth] >= prior[head].min(initial=np.inf))
 
         orders = np.argsort(-tastes @ self._centres.T)
         before = np.zeros((len(tastes), len(self._centres) + 1))
@@ -76,12 +75,12 @@ class Tuner:
         wanted = max(enough, LEAST_SCANNED)
 
         cells = nearest_cells(orders, self._sizes, wanted)
-        found = self._approximate(tastes, cells, bias, barred, with_prior)
+        found = self._approximate(tastes, cells, prior, barred)
         hits = free | (truth[:, :, None] == found.rows[:, None]).any(axis=2)
         hits |= scores - TIE <= found.scores[:, -1:]
         return Tuning(min(wanted / int(self._live.sum()), 1), float(hits.mean()))
 
-    def _exact(self, sample: Sample, bias: Floats) -> tuple[Top, Barred]:
+    def _exact(self, sample: Sample, prior: Floats) -> tuple[Top, Barred]:
         queries, rows = np.arange(len(sample.tastes)), self._locate(sample.barred.ravel())
         owners = np.repeat(queries, sample.barred.shape[1])
         barred, top = (
@@ -90,20 +89,18 @@ class Tuner:
         )
         for start, segment in self._placed():
             own, name = start + np.arange(segment.rows), f"{segment.name}.vectors"
-            score(top, queries, sample.tastes, own, self._draft.read(name), bias, self._live, barred)
+            score(top, queries, sample.tastes, own, self._draft.read(name), prior, self._live, barred)
         return top, barred
 
-    def _approximate(
-        self, tastes: Floats, cells: Ints, bias: Floats, barred: Barred, with_prior: bool
-    ) -> Top:
+    def _approximate(self, tastes: Floats, cells: Ints, prior: Floats, barred: Barred) -> Top:
         from .approximate import Codes, extended
 
         top, depth = Top.empty(len(tastes), MEASURED_K), MEASURED_K + int(np.diff(barred.starts).max())
         for start, segment in self._placed():
             bits = np.packbits(self._live[start : start + segment.rows], bitorder="little")
             codes = Codes(self._draft.read(f"{segment.name}.codes"))
-            found = codes.search(extended(tastes, with_prior), cells, depth, bits)
-            rescore(top, tastes, found, self._draft.read(f"{segment.name}.vectors"), start, bias, barred)
+            found = codes.search(extended(tastes, 1), cells, depth, bits)
+            rescore(top, tastes, found, self._draft.read(f"{segment.name}.vectors"), start, prior, barred)
         return top
 
     def _locate(self, keys: Keys) -> Ints:

@@ -76,7 +76,7 @@ def add_answers(app: FastAPI, service: Service) -> None:
 
     @app.get("/v1/similar", response_model=s.Answer, name="similar")
     async def similar_one(ask: Annotated[s.Similar, Query()]) -> Response:
-        """The items nearest to one, by cosine."""
+        """The items most like one, favouring those that are popular now."""
         split_lists(ask)
         if _is_quick(ask):
             return _one(similar([ask.item], ask))

@@ -36,6 +36,17 @@ def test_users_get_unseen_items_of_their_own_aisles(shop):
     assert (status.events_read, status.positives) == (20_000, events["label"].sum())
 
 
+def test_an_item_with_one_click_is_not_the_most_similar(tmp_path):
+    rng = np.random.default_rng(0)
+    fans = [(f"u{n}", item) for n in range(600) for item in (f"film{n % 10}", f"odd{n}", f"film{n % 10}")]
+    fans += [(f"u{n}", f"sequel{n % 10}") for n in rng.choice(600, 150, replace=False)]
+    events = pl.DataFrame(fans, ["user_id", "item_id"], orient="row").sample(fraction=1, shuffle=True, seed=0)
+    events = events.with_columns(timestamp=1_700_000_000 + 60 * pl.int_range(pl.len()))
+    api.train(saved(events, tmp_path / "log.csv"), tmp_path / "store")
+    with api.Recommender(tmp_path / "store") as films:
+        assert sum(films.similar(f"film{n}", 1)["item_id"][0] == f"sequel{n}" for n in range(10)) >= 9
+
+
 def test_similar_items_and_anonymous_visitors_stay_in_the_aisle(shop):
     _, recommender, _ = shop
     assert aisles(recommender.similar("sku-35", 10)["item_id"]).to_list() == [3] * 10

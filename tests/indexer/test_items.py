@@ -124,11 +124,11 @@ def test_a_visitor_who_has_seen_a_whole_cluster_still_gets_k_others(served):
 
 def test_vectors_with_no_structure_are_tuned_to_the_target_too(following):
     writer, _, recommender = following
-    before = recommender.view.index.facts.tunings[0]
+    before = recommender.view.index.facts.tunings["similar"]
     plant(writer, range(ITEMS), vectors=np.random.default_rng(1).standard_normal((ITEMS, DIM)))
     Publisher(writer.store.path, APPROXIMATE).publish(always=True)
     recommender.refresh()
-    oracle, after = Oracle(recommender), recommender.view.index.facts.tunings[0]
+    oracle, after = Oracle(recommender), recommender.view.index.facts.tunings["similar"]
     found = np.mean([recall(recommender, oracle, item, 20, Filter(), False) for item in PROBES])
     assert after.reach > before.reach
     assert found >= 0.95

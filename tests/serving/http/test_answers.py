@@ -101,6 +101,13 @@ def test_reasons_add_up_to_the_score(shared, query):
             assert item["why"][-2]["share"] <= 0.25 * item["why"][0]["share"]
 
 
+def test_a_similar_item_is_explained_by_likeness_and_popularity(shared):
+    items = ask(shared, "similar", item="sku-3", explain=True)
+    assert {tuple(reason["kind"] for reason in item["why"]) for item in items} == {("item", "popularity")}
+    shares = [sum(reason["share"] for reason in item["why"]) for item in items]
+    assert shares == pytest.approx([item["score"] for item in items], abs=1e-4)
+
+
 def test_search_names_the_keys_that_led_to_a_result(shared):
     items = ask(shared, "search", q="red tent", clicked="sku-6", explain=True, k=30)
     keys = {(reason["kind"], reason["key"]) for item in items for reason in item["why"]}
