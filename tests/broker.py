@@ -10,7 +10,7 @@ import tempfile
 import time
 import uuid
 from base64 import urlsafe_b64encode
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -179,8 +179,8 @@ def _wait_until_ready(address, process, log):
         if process.poll() is not None:
             break
         if "Kafka Server started" in log.read_text():
-            with suppress(KafkaError):
-                KafkaAdminClient(bootstrap_servers=address).close()
+            with suppress(KafkaError), closing(KafkaAdminClient(bootstrap_servers=address)) as admin:
+                admin.list_group_offsets("none")  # the first to ask is refused, while that topic is made
                 return
         time.sleep(0.2)
     raise RuntimeError(f"the broker did not start:\n{log.read_text()[-4000:]}")

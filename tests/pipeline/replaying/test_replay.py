@@ -80,7 +80,7 @@ def test_a_topic_teaches_what_the_same_log_in_a_file_does(topic, tmp_path):
 
 def test_a_limited_replay_is_stopped_and_resumed(topic, store):
     command = ["replay", topic.url, "--store", store, "--dim", 8]
-    with started(*command, "--rate", 20) as process:
+    with started(*command, "--rate", 1) as process:
         assert any(line.startswith("replaying") for line in process.stderr)
         process.send_signal(signal.SIGTERM)
         process.wait()
