@@ -13,7 +13,6 @@ from ..embedstore.store import Store
 from ..errors import InputError
 from ..indexer import catalog as listing
 from ..pipeline.totals import KEY, SECTION, load_totals, settings_for
-from ..trainer.amcad import state as stored
 from ..trainer.amcad.state import Span, State
 from ..trainer.amcad.team import Team, assemble
 from .learning import Options, Sources, layer_of, specs
@@ -44,7 +43,7 @@ def amcad(
 
         follow(path, team)
     with StoreReader(path) as reader:
-        return reader.section(stored.SECTION).load(stored.KEY, State)
+        return State.of(reader)
 
 
 def _lead(
@@ -53,9 +52,10 @@ def _lead(
     from ..pipeline.search.reading import read_catalog
 
     settings, remembered = settings_for(path, layer)
-    changes = read_catalog(Path(catalog), settings.input.columns) if catalog else None
-    stock = None if changes is None else listing.parse(changes)
     with Store(path, settings.store) as opened:
+        columns = resolve(State.of(opened).under(layer)).input.columns
+        changes = read_catalog(Path(catalog), columns) if catalog else None
+        stock = None if changes is None else listing.parse(changes)
         from ..pipeline.search.update import update_search  # torch is slow to import
 
         totals = load_totals(opened.section(SECTION))
@@ -80,7 +80,7 @@ def evaluate_search(
     """`gyrec evaluate --store`: AUC, hit rate and nDCG of search on a later log, which it does not learn."""
     from ..pipeline.search.evaluation import evaluate
 
-    return evaluate(specs(sources), Path(store), resolve(layer_of(options)), span_of(since, until))
+    return evaluate(specs(sources), Path(store), layer_of(options), span_of(since, until))
 
 
 class Searcher:

@@ -22,6 +22,7 @@ class SearchFacts(msgspec.Struct):
     probes: dict[str, int]
     recall: dict[str, float]
     curvature: dict[str, list[float]]
+    """For `gyrec status`."""
 
 
 def weigh_pieces(pieces: sp.csr_array, rarity: np.ndarray) -> sp.csr_array:

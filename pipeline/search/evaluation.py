@@ -7,7 +7,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import polars as pl
 
-from ...config import Settings
+from ...config.layers import Layer, resolve
+from ...embedstore.reader import StoreReader
 from ...errors import InputError
 from ...geometry.encoder import network
 from ...indexer.generation import Generation
@@ -15,7 +16,7 @@ from ...serving.search.queries import Queries
 from ...serving.search.retrieval import MODEL_ALONE, SERVED, TARGETS, Search, Target
 from ...serving.search.searcher import Searcher
 from ...trainer.amcad.metrics import auc, ranking_metrics
-from ...trainer.amcad.state import Span
+from ...trainer.amcad.state import Span, State
 from .reading import NO_QUERIES, during, read_clicks
 
 CUTOFFS = (10, 100, 300)
@@ -24,8 +25,10 @@ _CHUNK = 512
 Figures = dict[str, dict[str, float]]
 
 
-def evaluate(sources: Sequence[str], store: Path, settings: Settings, span: Span | None) -> Figures:
+def evaluate(sources: Sequence[str], store: Path, layer: Layer, span: Span | None) -> Figures:
     search = Searcher(store).view.search
+    with StoreReader(store) as reader:
+        settings = resolve(State.of(reader).under(layer))
     with TemporaryDirectory(prefix="gyrec-") as folder:
         reading = read_clicks(sources, store, settings, {}, search.ids("ads"), during(span), Path(folder))
         if not reading.searched:

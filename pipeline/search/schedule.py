@@ -26,9 +26,8 @@ def keep_search_fresh(writer: Writer, sources: Sequence[str], layer: Layer, stop
         return
     from .update import StoppedError, update_search  # torch is slow to import
 
-    team = alone(
-        replace(settings.compute, threads=max(settings.compute.cores // 2, 1))
-    )  # half is the stream's
+    half = max(settings.compute.cores // 2, 1)  # the other is the stream's
+    team = alone(replace(settings.compute, threads=half))
     while not stop.is_set():
         try:
             update_search(writer.borrow, sources, layer, team, stop=stop)

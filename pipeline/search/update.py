@@ -48,7 +48,7 @@ def update_search(
     With `stop` it runs beside a stream, whose sources are still being written.
     """
     with borrow() as store:
-        path, state = store.path, stored.load_state(store)
+        path, state = store.path, State.of(store)
     trusted, settings = state.remembered, state.adopt(layer)
     with following.work_folder(path) as folder:
         if not (
@@ -65,7 +65,7 @@ def update_search(
         fault = None if state.progress.done else _train(borrow, keeper, model, course, stop)
         if fault and trusted:  # the settings that ruined it are not remembered either
             with borrow() as store:
-                stored.commit_state(store, replace(stored.load_state(store), remembered=trusted))
+                stored.commit_state(store, replace(State.of(store), remembered=trusted))
         _publish(path, model, course, folder, fault)
     state.published = True
     with borrow() as store:

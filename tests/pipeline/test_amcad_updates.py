@@ -85,6 +85,15 @@ def test_a_day_whose_queries_are_not_found_is_refused_and_can_be_given_again(sto
     assert learn(write("c", renamed + lines([3])), store) == 3
 
 
+def test_remembered_column_names_hold_for_a_later_catalog_and_for_scoring(store, write):
+    events = write("log", HEADER.replace("query", "term") + lines([1]))
+    names = {"query": "term", "title": "label_text"}
+    learn(events, store, catalog=write("first", "item_id,label_text\n1,hat\n"), columns=names)
+    learn(events, store, catalog=write("second", "item_id,label_text\n2,red hat\n"))
+    assert found(store) == ["1", "2"]
+    assert api.evaluate_search(events, store)["q2i served"]["hit_rate@10"] == 1
+
+
 def test_a_file_without_the_query_column_is_refused_beside_one_that_has_it(store, write):
     searched = write("searched", HEADER.upper() + lines([1]))
     renamed = write("renamed", HEADER.replace("query", "term") + lines([2], item=2))

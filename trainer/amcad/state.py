@@ -9,6 +9,8 @@ import polars as pl
 
 from ...config import Settings
 from ...config.layers import Layer, merge, resolve
+from ...embedstore.reader import StoreReader
+from ...embedstore.store import Store
 from ...errors import InputError, StoreError, other_format
 from ...stream.watermark import FUTURE_MS, PATIENCE, Watermark
 
@@ -58,12 +60,19 @@ class State(msgspec.Struct):
     progress: Progress = msgspec.field(default_factory=Progress)
     published: bool = False
 
+    @classmethod
+    def of(cls, store: Store | StoreReader) -> "State":
+        return store.section(SECTION).load(KEY, cls)
+
+    def under(self, layer: Layer) -> Layer:
+        """These settings, over those that are remembered."""
+        return merge({"amcad": self.remembered, "input": {"columns": self.columns}}, layer)
+
     def adopt(self, layer: Layer) -> Settings:
-        """The settings for an update: these, over those of the earlier ones."""
+        """The settings for an update, which are remembered from now on."""
         if self.format != FORMAT:
             raise StoreError(f"the store's search model has {other_format(self.format, FORMAT)}")
-        earlier = {"amcad": self.remembered, "input": {"columns": self.columns}}
-        before, settings = resolve(earlier).amcad, resolve(layer := merge(earlier, layer))
+        before, settings = resolve(self.under({})).amcad, resolve(layer := self.under(layer))
         for name in SHAPE if self.remembered else ():
             if (old := getattr(before, name)) != (new := getattr(settings.amcad, name)):
                 raise InputError(

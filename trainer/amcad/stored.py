@@ -25,10 +25,6 @@ Borrow = Callable[[], AbstractContextManager[Store]]
 """Lends the store for a moment, so that another trainer can use it in between."""
 
 
-def load_state(store: Store) -> State:
-    return store.section(SECTION).load(KEY, State)
-
-
 def load_positions(store: Store) -> dict[str, bytes]:
     return dict(store.section(POSITIONS).items())
 
