@@ -90,6 +90,11 @@ class Store:
         self._journal.worker.end_step(work)
 
     @property
+    def commits(self) -> int:
+        """How many are durable."""
+        return self._journal.durable
+
+    @property
     def needs_commit(self) -> bool:
         """Whether uncommitted changes fill their part of the memory budget."""
         changed = sum(table.changed * table.stored.dtype.itemsize for table in self.tables.values())

@@ -48,11 +48,14 @@ class Publisher:
         self._reader: StoreReader | None = None
         self._held_back: Basis | None = None
         self._changed: list[Keys] | None = []
+        self._heard = 0
+        """The last commit whose changes are all noted or published."""
         self._lock, self._complaint = threading.Lock(), Complaint(_log)
 
-    def note(self, changed: Keys) -> None:
+    def note(self, changed: Keys, commit: int) -> None:
         """Hear of the items in a durable commit."""
         with self._lock:
+            self._heard = commit
             if self._changed is not None and len(changed):
                 self._changed.append(changed)
                 if sum(map(len, self._changed)) > MAX_TRACKED:
@@ -64,7 +67,7 @@ class Publisher:
         A generation that shows the store as it is gets built upon, and a damaged one is replaced.
         """
         with StoreReader(self._store) as reader:
-            self._catalog = self._catalogs.get()
+            self._catalog, self._heard = self._catalogs.get(), reader.database.commits()
             number, basis = self._generations.pointer().latest, _basis(reader, self._catalog)
         if (latest := self._open(number)) and latest.facts(Facts).basis == basis:
             self._last = latest
@@ -77,7 +80,7 @@ class Publisher:
         `aside` is for the store's writer, whose commits then overtake a long build.
         """
         with self._lock:  # before the store is read, so that it holds all of these changes
-            noted, self._changed = self._changed, []
+            noted, self._changed, heard = self._changed, [], self._heard
         earlier, self._last = self._last, None  # if this build fails, the next one is full
         changed = None if noted is None else union(*noted)
         before, self._catalog = self._catalog, (catalog := self._catalogs.get())
@@ -85,7 +88,12 @@ class Publisher:
             changed = union(changed, catalog.reworded_since(before)) if catalog and before else None
         with self._reading() as reader:
             settle(reader)
-            basis = _basis(reader, catalog)
+            basis, commit = _basis(reader, catalog), reader.database.commits()
+            if not earlier or changed is None:  # a full build misses nothing
+                with self._lock:
+                    self._heard = max(self._heard, commit)
+            elif basis and commit > heard:
+                basis.whole = False  # so that a restart does not build upon it
             opened = self._open(self._generations.pointer().latest)
             latest = opened.facts(Facts) if opened else None
             tried = basis in (latest and latest.basis, self._held_back)

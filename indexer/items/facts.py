@@ -34,6 +34,8 @@ class Basis(msgspec.Struct):
     pairs: int = 0
     traits: int = 0
     """How many have ever been admitted."""
+    whole: bool = True
+    """False if it may lack changes of that commit, which was read before its builder had heard of them."""
 
 
 class Tuning(msgspec.Struct):

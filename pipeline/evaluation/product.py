@@ -29,7 +29,7 @@ class Product:
     ) -> None:
         self._writer, self._recommender, self._events = writer, recommender, events
         self._publisher = publisher
-        writer.on_durable = lambda changed, seconds: self._publisher.note(changed)
+        writer.on_durable = lambda changed, seconds: publisher.note(changed, writer.store.commits)
         self._now, self._published = -EVER, False
         self.learned = self.held_back = 0
 

@@ -81,6 +81,6 @@ class Shift:
 
     def _on_durable(self, changed: Keys, seconds: float) -> None:
         metrics = self._server.metrics
-        self.publisher.note(changed)
+        self.publisher.note(changed, self.writer.store.commits)
         metrics.commit_seconds.observe(seconds)
         metrics.cache_lookups |= self.writer.learner.lookups()

@@ -61,7 +61,7 @@ def following(planted, tmp_path):
     with open_writer(store) as writer:
         publisher = Publisher(store, APPROXIMATE)
         publisher.resume()
-        writer.on_durable = lambda changed, _: publisher.note(changed)
+        writer.on_durable = lambda changed, _: publisher.note(changed, writer.store.commits)
         recommender = Recommender(store)
         yield writer, publisher, recommender
         recommender.close()

@@ -17,7 +17,7 @@ from gyrec.serving.recommender import Recommender
 from tests.planting import DIM, click, open_writer, plant
 from tests.running import eventually
 
-ITEMS = 300
+ITEMS, APPROXIMATE = 300, IndexSettings(exact_items=100)
 
 
 class Shop:
@@ -27,7 +27,7 @@ class Shop:
             Publisher(self.store, IndexSettings(interval=0.1)),
             Generations(self.store, "recommend"),
         )
-        writer.on_durable = lambda changed, _: self.publisher.note(changed)
+        writer.on_durable = lambda changed, _: self.publisher.note(changed, writer.store.commits)
         plant(writer, range(ITEMS))
         click(writer, [("ann", "i1")])
         self.publisher.publish()
@@ -97,6 +97,22 @@ def test_new_items_overtake_a_long_build_and_outlast_it(shop, monkeypatch):
     assert offered() == later | {"new first"}
     assert shop.publisher.publish(aside=True).facts(Facts).basis.events == KEPT + 2
     assert offered() == later | {"new first"} and not list((shop.store / "scratch").iterdir())
+
+
+def test_a_kill_between_a_build_and_the_news_of_its_commit_loses_no_item(shop):
+    plant(shop.writer, range(2000))
+    (killed := Publisher(shop.store, APPROXIMATE)).publish(always=True)
+    click(shop.writer, [("bob", "new")])  # durable, so the build reads it, but not yet announced
+    assert killed.publish().facts(Facts).items == 2000
+    (restarted := Publisher(shop.store, APPROXIMATE)).resume()
+    restarted.publish()
+    assert shop.generations.current().facts(Facts).items == 2001
+
+
+def test_a_restart_builds_upon_a_generation_that_had_heard_of_everything(shop):
+    latest = shop.advance().number
+    (restarted := Publisher(shop.store, IndexSettings())).resume()
+    assert restarted.publish() is None and shop.served() == latest
 
 
 def test_a_rollback_stays_until_it_is_released(shop):

@@ -124,7 +124,7 @@ def test_a_large_index_takes_in_an_item_whose_trait_is_learned_later(large, shop
     assert publisher.publish().facts(Facts).items == 2240
     click = pl.read_parquet(shop[0]).tail(1).with_columns(item_id=pl.lit("a"), label=True)
     with Writer(store, [], {}, follow=False) as writer:
-        writer.on_durable = lambda changed, seconds: publisher.note(changed)
+        writer.on_durable = lambda changed, seconds: publisher.note(changed, writer.store.commits)
         writer.absorb(replace(empty_batch(), events=click))
     facts = publisher.publish().facts(Facts)
     assert (facts.items, facts.segments[0].rows) == (2242, 2240)
