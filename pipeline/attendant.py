@@ -20,7 +20,6 @@ class Attendant:
     """A `Source`. No batch passes it before its rejects are safe in the dead-letter topic."""
 
     def __init__(self, source: Source, store: Store, settings: Settings, *, follow: bool) -> None:
-        """A source that is of no use is refused here, before anything is done to the store."""
         self._source, self._follow, self.connected = source, follow, True
         self.on_stored: Callable[[int], None] = lambda sent_at: None
         """Hears, for each commit of followed records, the time of the oldest."""
@@ -40,8 +39,15 @@ class Attendant:
                 self._catalog = opened.enter_context(
                     closing(catalog_topic.CatalogTopic(settings, store.path))
                 )
-            self._batches = _begun(source.batches())
+            self._batches = source.batches()
             self._opened = opened.pop_all()
+
+    def check(self) -> None:
+        """Read up to the first batch: by then files are checked whole, and a topic's first records."""
+        for batch in self._batches:
+            if batch.positions or not (batch.remaining and batch.connected):
+                self._batches = chain([batch], self._batches)
+                return
 
     def batches(self) -> Iterator[Batch]:
         empty = empty_batch()
@@ -71,11 +77,3 @@ class Attendant:
 
     def close(self) -> None:
         self._opened.close()
-
-
-def _begun(batches: Iterator[Batch]) -> Iterator[Batch]:
-    """The same, with the first already read: by then files are checked whole, and a topic's first records."""
-    for batch in batches:
-        if batch.positions or not (batch.remaining and batch.connected):
-            return chain([batch], batches)
-    return batches

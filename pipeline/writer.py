@@ -11,7 +11,7 @@ from typing import Self
 import polars as pl
 
 from ..arrays import Keys
-from ..config.layers import Layer
+from ..config.layers import Layer, resolve
 from ..embedstore.store import Store
 from ..errors import StoreError
 from ..stream.batch import Batch, empty_batch
@@ -49,7 +49,7 @@ class Writer:
             opened.enter_context(one_core())
             self.store = opened.enter_context(Store(path, self.settings.store))
             self.totals = load_totals(self.store.section(SECTION))
-            self._remembered = remembered
+            self._remembered, read_before = remembered, self.totals.reading
             if without_dead_letters(sources, self.settings.kafka):
                 self.totals.reading = reading_of(self.settings)
             shutil.rmtree(path / SCRATCH, ignore_errors=True)
@@ -67,7 +67,9 @@ class Writer:
             )
             self.source = Attendant(source, self.store, self.settings, follow=follow)
             opened.callback(self.source.close)
-            # Only now, when the sources have proved usable: an engine may copy every row.
+            # Sources prove usable before a store is set up anew, but a mere restart must serve at once.
+            if not (follow and self.totals.reading == read_before and self._is_set_up()):
+                self.source.check()
             self.learner = opened.enter_context(open_engine(self.store, self.settings, lambda: self._backlog))
             self.store.on_commit = self._add_state
             self._opened = opened.pop_all()
@@ -147,6 +149,12 @@ class Writer:
             except BaseException:
                 self._broken = True
                 raise
+
+    def _is_set_up(self) -> bool:
+        """Whether the store has read events, with these settings and on this engine."""
+        same_engine = bool(self.store.layout.count) == (self.settings.compute.engine == "ray")
+        same_settings = resolve(self.totals.remembered) == resolve(self._remembered)
+        return bool(self.totals.events_read) and same_engine and same_settings
 
     def _tidy(self) -> None:
         apply_erasures(self.store, self.totals, self.learner.erase)

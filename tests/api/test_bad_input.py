@@ -1,10 +1,14 @@
 """Input that is refused leaves a store as it was, whatever else the command would have done to it."""
 
+import threading
+
 import pytest
 
 from gyrec import api
 from gyrec.pipeline.writer import Writer
+from gyrec.stream.files.scan import EventFile
 from tests.logs import churning, contents, saved
+from tests.running import client_of
 
 
 @pytest.fixture
@@ -44,6 +48,32 @@ def test_a_store_is_neither_sharded_nor_merged_nor_given_the_catalog(log, catalo
             with pytest.raises(api.InputError, match=cause):
                 command(source, store, catalog=catalog, engine=engine, repeats=True)
         assert (api.status(store), contents(store)) == before
+
+
+@pytest.mark.parametrize("change", [{"repeats": True}, {"date_order": "day-first"}, {"engine": "ray"}])
+def test_run_checks_its_files_before_any_one_change(log, change, tmp_path):
+    api.train(log, store := tmp_path / "store", dim=8)
+    (bad := tmp_path / "bad.csv").write_text("user_id,item_id,timestamp\nu,i,never\n")
+    with pytest.raises(api.InputError, match="no usable row"), api.run(bad, store, **change):
+        pytest.fail("it served")
+
+
+def test_a_restart_serves_while_its_files_are_checked(log, tmp_path, monkeypatch):
+    options = {"dim": 8, "repeats": True, "settings": {"store": {"limits": {"users": {"idle": "9d"}}}}}
+    api.train(log, store := tmp_path / "store", **options)
+    answered, scan = threading.Event(), EventFile.scan
+
+    def held(*arguments):
+        assert threading.current_thread() is not threading.main_thread()
+        answered.wait()
+        return scan(*arguments)
+
+    monkeypatch.setattr(EventFile, "scan", held)
+    with api.run(log, store, **options) as url, client_of(url) as client:
+        try:
+            assert client.get("/healthz").is_success and client.get("/v1/recommend?user=u1").json()["items"]
+        finally:
+            answered.set()
 
 
 def test_no_store_is_left_behind(catalog, bad, tmp_path):
