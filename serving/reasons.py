@@ -26,7 +26,7 @@ def explain_likeness(index: ItemIndex, items: Sequence[str], top: Top) -> list[l
     priors, scores = index.prior[top.rows[filled]].tolist(), top.scores[filled].tolist()
     return [
         [Reason(kind="item", key=items[request], share=score - prior), Reason(kind="popularity", share=prior)]
-        for request, prior, score in zip(filled.nonzero()[0], priors, scores, strict=True)
+        for request, prior, score in zip(filled.nonzero()[0].tolist(), priors, scores, strict=True)
     ]
 
 

@@ -2,10 +2,8 @@ import json
 import shutil
 import subprocess
 import sys
-import time
 from contextlib import nullcontext
 
-import httpx
 import numpy as np
 import polars as pl
 import pytest
@@ -26,6 +24,7 @@ from gyrec.trainer.amcad.clicks import DAY
 from gyrec.trainer.amcad.model import Model
 from gyrec.trainer.amcad.state import KEY, SECTION, State
 from gyrec.trainer.amcad.team import Team
+from tests.running import client_of, eventually
 
 SMALL = {"amcad": {"dim": 32, "batch_size": 256, "max_rounds": 4}}
 TINY = {"amcad": {"dim": 8, "batch_size": 32, "max_rounds": 1}}
@@ -343,9 +342,11 @@ def test_a_stored_model_keeps_its_shape(store, trained):
 
 def test_run_schedules_it_beside_the_recommender_and_serves_both(trained, tmp_path):
     settings = {"amcad": TINY["amcad"] | {"every": "1s"}}
-    with api.run(
-        trained / "old.parquet", tmp_path / "store", catalog=trained / "all.parquet", settings=settings
-    ) as url:
+    log, catalog = trained / "old.parquet", trained / "all.parquet"
+    with (
+        api.run(log, tmp_path / "store", catalog=catalog, settings=settings) as url,
+        client_of(url) as client,
+    ):
         asked = {
             "q": CATALOG["title"][5],
             "clicked": ["item-4", "item-6"],
@@ -353,11 +354,10 @@ def test_run_schedules_it_beside_the_recommender_and_serves_both(trained, tmp_pa
             "target": "ads",
             "explain": True,
         }
-        while 503 in {
-            (answer := httpx.get(f"{url}/v1/search", params=asked)).status_code,
-            httpx.get(f"{url}/readyz").status_code,
-        }:
-            time.sleep(0.1)
+        eventually(lambda: client.get("/v1/search", params=asked).status_code != 503)
+        eventually(lambda: client.get("/readyz").is_success)
+        eventually(lambda: client.get("/v1/status").json()["events_read"] == len(OLD))
+        answer = client.get("/v1/search", params=asked)
         assert [item["item_id"][:3] for item in answer.json()["items"]] == ["ad-"] * 3
     with StoreReader(tmp_path / "store") as reader:
         assert reader.section(SECTION).load(KEY, State).events_read == len(OLD)

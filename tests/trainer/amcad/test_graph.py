@@ -70,6 +70,13 @@ def test_clicks_decay_and_edges_expire():
     assert found.select("source", "weight").rows() == [("q:a", pytest.approx(1.5))]
 
 
+def test_weights_do_not_depend_on_the_order_in_which_they_are_added():
+    """Or an update would not repeat exactly, since polars' order differs from run to run."""
+    rng = np.random.default_rng(0)
+    rows = [(f"u{n}", str(n % 20), int(rng.integers(60 * DAY)), True, "a") for n in range(2000)]
+    assert edges(*rows).equals(edges(*rows[::-1]))
+
+
 def test_a_query_takes_the_category_of_most_of_its_clicks():
     catalog = pl.DataFrame({"item_id": ["1", "2"], "title": ["a", "b"], "category": ["Shoes", "Hats"]})
     typed = [("1", "clear"), ("1", "clear"), ("2", "clear"), ("1", "torn"), ("2", "torn")]
