@@ -1,9 +1,9 @@
 """Short and impersonal logs
 
-Recall@20 of all users after 70, 80 and 90% of a generated log, as a multiple of trending's, whose half-life
-is chosen as in `gyrec evaluate`. Each row pools ten logs. One short log has few hits, so its ratio swings
-widely either way. In the impersonal logs every user draws from the same Zipf distribution, so trending is
-the best that can be done.
+Recall@20 of all users after 70, 80 and 90% of a log, as a multiple of trending's, whose half-life is chosen
+as in `gyrec evaluate`. Each row pools sixteen logs. One short log has few hits, so its ratio swings widely
+either way. The shop and the impersonal logs are generated. In the latter every user draws from the same Zipf
+distribution, so trending is the best that can be done. The public logs are split by user into sixteen.
 """
 
 import tempfile
@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from benchmarks.cuts import public_log
 from benchmarks.measuring import events, table, zipf
 from gyrec.pipeline.evaluation.backtest import TUNING
 from gyrec.pipeline.evaluation.product import open_product
@@ -20,7 +21,7 @@ from gyrec.trainer.evaluation.baselines import Past, Trending, best_half_life
 from gyrec.trainer.evaluation.metrics import by_request
 from gyrec.trainer.evaluation.split import Future, Log
 
-DAY, K, LOGS = 86_400_000, 20, 10
+DAY, K, LOGS = 86_400_000, 20, 16
 
 
 def shop(count, seed):
@@ -31,6 +32,10 @@ def impersonal(count, seed):
     rng = np.random.default_rng(seed)
     log = events(rng.integers(count // 10, size=count), zipf(rng, count, 500))
     return log.with_columns(timestamp=1_700_000_000_000 + np.arange(count) * (30 * DAY // count))
+
+
+def sixteenths(name):
+    return public_log(name).events.group_by(pl.col("user_id").rank("dense") % LOGS, maintain_order=True)
 
 
 def hits(log):
@@ -53,17 +58,22 @@ def hits(log):
     return total
 
 
-def row(generate, count):
-    own, trending = np.array([hits(Log(generate(count, seed))) for seed in range(LOGS)]).T
+def row(name, logs):
+    own, trending = np.array([hits(Log(log)) for log in logs]).T
     each = own / trending
     return (
-        generate.__name__,
-        f"{count:,}",
+        name,
+        f"{np.mean([len(log) for log in logs]):,.0f}",
         f"{own.sum() / trending.sum():.2f}x",
         f"{each.min():.2f}x to {each.max():.2f}x",
     )
 
 
 if __name__ == "__main__":
-    cases = [(generate, count) for generate in (shop, impersonal) for count in (1000, 5000)]
+    cases = [
+        (generate.__name__, [generate(count, seed) for seed in range(LOGS)])
+        for generate in (shop, impersonal)
+        for count in (1000, 5000)
+    ]
+    cases += [(name, [log for _, log in sixteenths(name)]) for name in ("retail", "movies", "news")]
     table(["log", "events", "pooled", "single logs"], *(row(*case) for case in cases))

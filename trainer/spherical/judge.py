@@ -1,6 +1,6 @@
 """Test, then train: positives are scored before they are learned, and the blend learns from how that went.
 
-A trial asks which item of a pool a user took. The blend is the softmax regression of those answers on the
+A trial asks which items of a pool a user took. The blend is the softmax regression of those answers on the
 score's terms, fitted by one Newton step for each round of trials, so it has no learning rate to tune.
 """
 
@@ -21,7 +21,7 @@ Learned = tuple[Floats, Floats]
 TERMS = TASTES + SIGNALS
 MEMORY = 6400
 """About this many of the latest trials count."""
-CONVICTION = np.array([1.0] * TASTES + [20.0] * SIGNALS)
+CONVICTION = np.array([1.0] * TASTES + [4.0] * SIGNALS)
 """How much curvature each starting weight is worth."""
 TOP = 20
 LEAST_TRIALS = 30
@@ -41,7 +41,8 @@ class Trials(NamedTuple):
     traits: Ints
     contexts: Ints
     """Places in the slots `traits`; -1 for none."""
-    answers: Ints
+    answers: Mask
+    """For each user, the items of the pool that they took."""
     signals: Floats
     """Of the pool, as they were before these positives."""
 
@@ -56,7 +57,7 @@ class Judge(msgspec.Struct):
 
     def hear(self, trials: Trials, users: Learned, items: Learned, traits: Learned) -> None:
         """Repeats teach only the habits' weights, so those who never serve them lose nothing by them."""
-        blend, pool, each = self.blend, len(trials.signals), np.arange(len(trials.answers))
+        blend, pool = self.blend, len(trials.signals)
         tastes, weights = _tastes(trials, users, items, traits), np.array(blend.weights, np.float32)
         personal = np.tensordot(weights[:TASTES], tastes, 1)
         scores = personal + trials.signals @ weights[TASTES:]
@@ -67,17 +68,17 @@ class Judge(msgspec.Struct):
         habits[:, *had] = np.c_[trials.habits[who, age], personal[had]].T
         offered = scores + np.tensordot(np.array(blend.habits, np.float32), habits, 1)
         slopes = _slopes(offered, habits, trials.signals[:, :0], trials.answers)
-        kept = 1 - len(each) / MEMORY
+        kept = 1 - len(trials.users) / MEMORY
         habit_weights, self.habit_curvature = _newton(blend.habits, self.habit_curvature, kept, *slopes, 3.0)
 
-        novel = habits[0, each, trials.answers] == 0
-        scores[had] = -np.inf
-        scores, answers, kept = scores[novel], trials.answers[novel], 1 - int(novel.sum()) / MEMORY
+        answers = trials.answers & (habits[0] == 0)
+        novel, scores[had] = answers.any(axis=1), -np.inf
+        scores, answers, kept = scores[novel], answers[novel], 1 - int(novel.sum()) / MEMORY
         slopes = _slopes(scores, tastes[:, novel], trials.signals, answers)
         learned, self.curvature = _newton(blend.weights, self.curvature, kept, *slopes, CONVICTION)
         rankers = [scores, *np.ascontiguousarray(trials.signals.T[: len(HALF_LIVES), None])]
-        unseen = scores > -np.inf
-        totals = kept * np.array(self.totals) + [_tally(ranker, unseen, answers) for ranker in rankers]
+        unseen, firsts = scores > -np.inf, answers.argmax(axis=1)
+        totals = kept * np.array(self.totals) + [_tally(ranker, unseen, firsts) for ranker in rankers]
         self.trials, self.totals = kept * self.trials + len(answers), totals.tolist()
         self.blend = Blend(learned, habit_weights)
 
@@ -116,20 +117,21 @@ def _tastes(trials: Trials, users: Learned, items: Learned, traits: Learned) -> 
     return np.stack([own @ pool, recent @ pool, context @ pool, nearness])
 
 
-def _slopes(scores: Floats, terms: Floats, signals: Floats, answers: Ints) -> tuple[Doubles, Doubles]:
+def _slopes(scores: Floats, terms: Floats, signals: Floats, answers: Mask) -> tuple[Doubles, Doubles]:
     """The log likelihood's gradient and curvature in the weights of `terms`, then of `signals`.
 
-    `signals` are the same in every trial, which makes their part cheap.
+    A trial's answers share one vote. `signals` are the same in every trial, which makes their part cheap.
     """
     odds = np.exp(np.maximum(scores - scores.max(axis=1, keepdims=True), -REACH))
     odds /= odds.sum(axis=1, keepdims=True)
     weighted, shared, chances = terms * odds, signals.astype(float), odds.astype(float)
     means = np.c_[weighted.sum(axis=2).T, chances @ shared]
-    taken = np.c_[terms[:, np.arange(len(answers)), answers].T, shared[answers]]
+    who, which = answers.nonzero()
+    taken = 1 / np.bincount(who)[who] @ np.c_[terms[:, who, which].T, shared[which]]
     mixed = weighted.sum(axis=1) @ shared
     own = weighted.reshape(len(terms), -1) @ terms.reshape(len(terms), -1).T
     squares = np.block([[own, mixed], [mixed.T, shared.T * chances.sum(axis=0) @ shared]])
-    return (taken - means).sum(axis=0), squares - means.T @ means
+    return taken - means.sum(axis=0), squares - means.T @ means
 
 
 def _newton(

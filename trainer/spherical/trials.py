@@ -54,12 +54,12 @@ def draw_trials(
     answers, pooled = match(keys, taken)
     fit = np.flatnonzero(pooled)  # newcomers too: the trending list is for them
     # One trial for each user, so that a large basket or a bot counts once.
-    fit = rng.permutation(fit)
-    firsts = np.unique(slots[fit], return_index=True)[1]
-    fit = fit[np.sort(firsts)[:TRIALS]]  # not in the order of slots, which depends on the memory budget
-    if not len(fit):
+    if not len(fit := rng.permutation(fit)):
         return None
-    who = slots[fit]
+    _, firsts, theirs = np.unique(slots[fit], return_index=True, return_inverse=True)
+    chosen = np.argsort(firsts)[:TRIALS]  # not in the order of slots, which depends on the memory budget
+    who, took = slots[fit[firsts[chosen]]], np.zeros((len(firsts), len(keys)), bool)
+    took[theirs, answers[fit]] = True
     histories, times, taken_at = (
         newest_first(users[name][who], users["length"][who]) for name in ("history", "times", "taken_at")
     )
@@ -76,5 +76,5 @@ def draw_trials(
     everyone = np.concatenate([pool_slots, found[others]])
     habits = habit_terms(times, taken_at, now)
     return Trials(
-        who, everyone, place[places], habits, values[values >= 0], contexts, answers[fit], signals(counts)
+        who, everyone, place[places], habits, values[values >= 0], contexts, took[chosen], signals(counts)
     )

@@ -13,14 +13,17 @@ from tests.logs import HOUR, log
 
 
 def test_the_slopes_are_those_of_the_log_likelihood():
-    rng, answers, nudges = np.random.default_rng(0), np.array([0, 3, 3]), 1e-4 * np.eye(5)
+    rng, answers, nudges = np.random.default_rng(0), np.zeros((3, 7), bool), 1e-4 * np.eye(5)
+    answers[[0, 1, 2, 2, 2], [0, 3, 3, 4, 6]] = True
     terms, signals, weights = rng.normal(size=(2, 3, 7)), rng.normal(size=(7, 3)), rng.normal(size=5)
 
     def scores(weights):
         return np.tensordot(weights[:2], terms, 1) + signals @ weights[2:]
 
     def likelihood(weights):
-        return (scores(weights)[range(3), answers] - np.log(np.exp(scores(weights)).sum(axis=1))).sum()
+        return (
+            scores(weights).mean(axis=1, where=answers) - np.log(np.exp(scores(weights)).sum(axis=1))
+        ).sum()
 
     def slope(weights):
         return (
