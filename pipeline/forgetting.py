@@ -1,6 +1,5 @@
 """Erasing users and withdrawing items."""
 
-import shutil
 import time
 from collections.abc import Callable
 from functools import partial
@@ -19,7 +18,7 @@ from ..indexer.catalog import LatestCatalog
 from ..trainer.spherical import erasing
 from . import rejects
 from .promotion import others_of
-from .totals import KEY, SCRATCH, SECTION, Totals, load_totals
+from .totals import KEY, SECTION, Totals, clear_scratch, load_totals
 
 WAIT_SECONDS = 60
 
@@ -61,7 +60,7 @@ def strangers(store: Path, table: str, ids: list[str]) -> list[str]:
 def wipe(store: Path, *, again: bool = False) -> None:
     """`apply_erasures`, to a store that has no writer; with `again`, from the start of the list."""
     with Store(store, StoreSettings()) as writable:
-        shutil.rmtree(store / SCRATCH, ignore_errors=True)  # a killed writer leaves it behind
+        clear_scratch(store)
         totals = load_totals(writable.section(SECTION))
         if again:
             totals.erasures_applied = 0

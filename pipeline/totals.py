@@ -1,5 +1,6 @@
 """What the pipeline stores of itself: counts, and the settings that later runs keep to."""
 
+import shutil
 from pathlib import Path
 
 import msgspec
@@ -13,8 +14,8 @@ from ..errors import StoreError
 from .rejects import Kept
 
 SECTION, KEY, POSITIONS = "pipeline", "totals", "positions"
-SCRATCH = "scratch"
-"""The store's folder for sorted copies of the files that its writer is reading."""
+SCRATCH, WORK = "scratch", "amcad-work"
+"""The store's folders for the passing files of its writer, and of an update of search. They name users."""
 
 
 class Totals(msgspec.Struct):
@@ -32,6 +33,12 @@ class Totals(msgspec.Struct):
     remembered: Layer = {}
     reading: Layer = {}
     """How the last trainer read its sources. Only a replay starts from it."""
+
+
+def clear_scratch(store: Path) -> None:
+    """Of what a killed process has left. Call it holding the writer's lock."""
+    for name in (SCRATCH, WORK):
+        shutil.rmtree(store / name, ignore_errors=True)
 
 
 def load_totals(section: StoredSection) -> Totals:

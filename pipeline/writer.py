@@ -25,7 +25,7 @@ from .describing import Describer
 from .engines import open_engine
 from .forgetting import apply_erasures
 from .interrupts import uninterrupted
-from .totals import KEY, POSITIONS, SCRATCH, SECTION, load_totals, reading_of, settings_for
+from .totals import KEY, POSITIONS, SCRATCH, SECTION, clear_scratch, load_totals, reading_of, settings_for
 
 BACKLOG_EVENTS = 20_000
 BACKLOG_COMMIT_SECONDS, LIVE_COMMIT_SECONDS = 10.0, 0.2
@@ -52,7 +52,7 @@ class Writer:
             self._remembered, read_before = remembered, self.totals.reading
             if without_dead_letters(sources, self.settings.kafka):
                 self.totals.reading = reading_of(self.settings)
-            shutil.rmtree(path / SCRATCH, ignore_errors=True)
+            clear_scratch(path)
             (path / SCRATCH).mkdir()
             opened.callback(shutil.rmtree, path / SCRATCH, ignore_errors=True)
             positions = dict(self.store.section(POSITIONS).items())

@@ -16,8 +16,9 @@ from ...trainer.amcad.model import Model
 from ...trainer.amcad.parameters import Parameters
 from ...trainer.amcad.state import State
 from ...trainer.amcad.team import Team
+from ..totals import WORK
 
-WORK, COURSE, PARAMETERS, STATE = "amcad-work", "course", "parameters", "state.json"
+COURSE, PARAMETERS, STATE = "course", "parameters", "state.json"
 
 
 @contextmanager

@@ -88,7 +88,7 @@ def read_clicks(
 ) -> Reading:
     """The `wanted` events after `positions`, without those of erased users."""
     erasures, reading = Erasures(store), Reading(folder)
-    for batch in _batches(sources, settings, positions, growing):
+    for batch in _batches(sources, settings, positions, growing, folder):
         events = batch.events.filter(wanted)
         erasures.refresh()
         clicks = clicks_of(events.filter(~erasures.covers("users", events["user_id"])), ads)
@@ -103,9 +103,9 @@ def read_clicks(
 
 
 def _batches(
-    sources: Sequence[str], settings: Settings, positions: Mapping[str, bytes], growing: bool
+    sources: Sequence[str], settings: Settings, positions: Mapping[str, bytes], growing: bool, folder: Path
 ) -> Iterator[Batch]:
-    with TemporaryDirectory(prefix="gyrec-") as scratch:  # not in the store, since these files name users
+    with TemporaryDirectory(dir=folder) as scratch:
         source = open_sources(
             sources,
             settings.input,

@@ -16,8 +16,8 @@ from gyrec.config.store import StoreSettings
 from gyrec.embedstore.reader import StoreReader
 from gyrec.embedstore.store import Store
 from gyrec.indexer.generations import Generations
-from gyrec.pipeline.search import following
 from gyrec.pipeline.search import update as amcad
+from gyrec.pipeline.totals import WORK
 from gyrec.synthetic.marketplace import marketplace
 from gyrec.trainer.amcad import pile, stored, training
 from gyrec.trainer.amcad.clicks import DAY
@@ -104,7 +104,7 @@ def test_the_stored_rows_are_the_trained_ones_however_small_the_cache(trained, t
         [rows[name] for name in index.texts("features").to_pylist()], index["vectors"]
     )
     np.testing.assert_equal(rows, features(trained / "store"))
-    assert not (tmp_path / "store" / following.WORK).exists()
+    assert not (tmp_path / "store" / WORK).exists()
 
 
 def test_a_new_query_is_understood_through_words_that_no_title_holds(store):

@@ -1,6 +1,9 @@
 import logging
+import shutil
+import tempfile
 import threading
 from contextlib import nullcontext
+from functools import partial
 
 import polars as pl
 import pytest
@@ -12,6 +15,7 @@ from gyrec.config.store import StoreSettings
 from gyrec.embedstore.store import Store
 from gyrec.indexer.catalog import Catalog
 from gyrec.indexer.generations import Generations
+from gyrec.pipeline.search import reading
 from gyrec.pipeline.search.update import update_search
 from gyrec.pipeline.totals import settings_for
 from gyrec.trainer.amcad import training
@@ -74,6 +78,28 @@ def test_one_user_does_not_become_five_in_five_updates(store, write):
         learn(write(day, HEADER + lines([day], query="hat for jane doe", item=day % 2)), store)
     keys = api.Searcher(store).search("hat for jane", 1, explain=True)["keys"][0].struct["key"]
     assert "" in keys and "hat for jane doe" not in keys
+
+
+@pytest.mark.parametrize("then", [lambda store: api.forget(store, users=["secret"]), partial(api.train, [])])
+def test_a_killed_update_leaves_no_user_behind(store, write, tmp_path, monkeypatch, then):
+    def naming():
+        return [file for file in left.rglob("*") if file.is_file() and b"secret" in file.read_bytes()]
+
+    def as_if_killed(*_):
+        shutil.copytree(store, left / "store")
+        shutil.copytree(outside, left / "outside")
+        raise KeyboardInterrupt
+
+    api.train(write("first", HEADER + lines([1, 2])), store, dim=8)
+    left, outside = tmp_path / "left", tmp_path / "outside"
+    outside.mkdir()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(tempfile, "tempdir", str(outside))
+        patch.setattr(reading, "clicks_of", as_if_killed)
+        learn(write("second", HEADER + lines([3], "secret")), store)
+    assert naming()
+    then(left / "store")
+    assert not naming()
 
 
 def test_a_day_whose_queries_are_not_found_is_refused_and_can_be_given_again(store, write):

@@ -11,7 +11,7 @@ import sys
 import pytest
 
 from gyrec import api
-from gyrec.pipeline.search.following import WORK
+from gyrec.pipeline.totals import WORK
 from gyrec.synthetic.marketplace import marketplace
 from gyrec.trainer.amcad.workers import own_device
 
