@@ -25,7 +25,8 @@ class Spool:
         with os.fdopen(descriptor, "wb") as file:
             writer = None
             for frame in frames:
-                table = frame.to_arrow(compat_level=pl.CompatLevel.oldest())
+                # Each chunk would come back as a frame, and polars makes one for each core.
+                table = frame.rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
                 writer = writer or pa.ipc.new_stream(file, table.schema)
                 writer.write_table(table)
         self._empty = writer is None

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from gyrec.config.amcad import AmcadSettings
 from gyrec.geometry.encoder import text
+from gyrec.stream.files.spool import Spool
 from gyrec.synthetic.marketplace import marketplace
 from gyrec.trainer.amcad import clicks, pile
 from gyrec.trainer.amcad.clicks import DAY
@@ -136,6 +137,11 @@ def test_many_pieces_give_the_graph_that_one_gives(seed, piece_rows, days, sessi
     assert nodes.equals(same_nodes)
     for ours, theirs in zip(arrays, same_arrays, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-4)
+
+
+def test_a_piece_stays_whole_however_many_chunks_polars_makes_of_it(tmp_path):
+    piece = pl.concat([pl.DataFrame({"node": [name]}) for name in "abc"], rechunk=False)
+    assert [each.rows() for each in Spool([piece], tmp_path)] == [piece.rows()]
 
 
 def test_the_edges_stay_in_files(graph):
