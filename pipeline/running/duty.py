@@ -40,7 +40,7 @@ class Duty:
         existed = (store / folder.MARKER).exists()
         while not self._shift:
             try:
-                self._shift = self._begin(self._apply_catalog)
+                self._shift = self._begin(self._apply_catalog, check=False)
             except folder.StoreBusyError as error:
                 if not standby:
                     raise folder.StoreBusyError(f"{error}; to wait and take over, give --standby") from error
@@ -90,7 +90,7 @@ class Duty:
 
     def _take_over(self) -> None:
         try:
-            self._shift = self._begin(self._apply_catalog)
+            self._shift = self._begin(self._apply_catalog, check=True)
         except folder.StoreBusyError:
             return
         except InputError as error:  # answers do not depend on the sources, so go on giving them

@@ -24,14 +24,25 @@ NOT_LEARNING = "this process is not the store's trainer just now; none of these 
 
 class Shift:
     def __init__(
-        self, sources: Sequence[str], store: Path, layer: Layer, apply_catalog: Callable[[], None]
+        self,
+        sources: Sequence[str],
+        store: Path,
+        layer: Layer,
+        apply_catalog: Callable[[], None],
+        *,
+        check: bool,
     ) -> None:
-        """Raises `StoreBusyError` if another process is the trainer."""
+        """Raises `StoreBusyError` if another process is the trainer.
+
+        With `check`, unusable sources are refused now, even if this is only a restart.
+        """
         self._sources, self._store, self._layer = sources, store, layer
         self._posts: set[Future[Rejections]] = set()
         self._lock, self._open = threading.Lock(), True
         with ExitStack() as opened:
             self.writer = opened.enter_context(Writer(store, sources, layer, follow=True))
+            if check:
+                self.writer.source.check()
             self.publisher = Publisher(store, self.writer.settings.index, spread_for(self.writer.settings))
             self.writer.commit()  # so that there is a store to read
             self.publisher.resume()

@@ -6,6 +6,7 @@ from gyrec import api
 from gyrec.errors import InputError
 from gyrec.pipeline.running import duty
 from gyrec.pipeline.running.live import Live
+from gyrec.pipeline.writer import Writer
 from gyrec.stream.kafka.clients.contract import KafkaFailure
 from tests.running import client_of, eventually, refusal, serving
 from tests.stream.reading import START, events, messages, save
@@ -55,10 +56,10 @@ def test_a_standby_serves_while_its_sources_fail_and_says_each_cause_once(tmp_pa
     api.train(file, store, dim=8)
     failures = [*[KafkaFailure("broker away")] * 4, *[InputError("offsets gone")] * 2]
 
-    def shift(*arguments):
+    def shift(*arguments, **options):
         if failures:
             raise failures.pop(0)
-        return real(*arguments)
+        return real(*arguments, **options)
 
     monkeypatch.setattr(duty, "Shift", shift)
     monkeypatch.setattr(duty, "LONGEST_PAUSE_SECONDS", 0.01)
@@ -76,3 +77,17 @@ def test_a_standby_serves_while_its_sources_fail_and_says_each_cause_once(tmp_pa
                 live.stop.set()
         consuming.result()
     assert (caplog.text.count("broker away"), caplog.text.count("offsets gone")) == (1, 1)
+
+
+def test_a_standby_outlasts_the_file_that_would_stop_a_trainer(tmp_path, caplog):
+    api.train(save(tmp_path / "log.csv", events(0, 20)), store := tmp_path / "shop", dim=8)
+    (bad := tmp_path / "bad.csv").write_text("user_id,item_id,timestamp\nu,i,never\n")
+    with Writer(store, [], {}, follow=False):
+        standby = Live([str(bad)], store, {"http": {"port": 0}}, None, standby=True)
+    with standby, ThreadPoolExecutor(1) as thread:
+        consuming = thread.submit(standby.consume)
+        try:
+            eventually(lambda: consuming.done() or "no usable row" in caplog.text)
+        finally:
+            standby.stop.set()
+        consuming.result()
