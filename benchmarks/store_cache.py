@@ -70,7 +70,7 @@ def main():
             return learn(shutil.copytree(folder / "warm", folder / "copy"), log, memory)
 
         whole, writer = again("8GB")
-        pairs, tables = writer.learner.state.pairs - pairs, writer.store.tables.values()
+        pairs, tables = writer.learner.state.pairs - pairs, (writer.learner.users, writer.learner.items)
         rows, each = sum(map(len, tables)), sum(1 / (t.stored.dtype.itemsize + SLOT_OVERHEAD) for t in tables)
         tenth = int(rows / 10 / each * 2 / CACHE_SHARE)
         rates = {
