@@ -4,7 +4,8 @@
 requests a second. A probe has a user click their top recommendation, and waits until it is no longer offered
 to them. Another has a user click a new item, and waits until someone else can be offered it. Both count from
 the sending. The load generator and the broker share the machine. In the last row, every item has just been
-given a new title, so the whole index is being built again.
+given a new title, so the whole index is being built again. With so few probes, a p99 is close to the worst
+one, and differs threefold between runs.
 """
 
 import json
