@@ -18,13 +18,12 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from benchmarks.cuts import CUTS, HORIZON, SEEDS, K
 from benchmarks.measuring import DATA, events, table, zipf
 from gyrec import api
 from gyrec.pipeline.writer import Writer
 from gyrec.stream.batch import BATCH_EVENTS, Batch, empty_batch
 from tests.nodes import two_nodes
-
-CUTS, HORIZON, K, SEEDS = (0.6, 0.7, 0.8, 0.9), 0.02, 20, 3
 
 
 @contextmanager
@@ -90,12 +89,12 @@ def on_generated(engine):
 def main():
     log = pl.read_parquet(DATA / "retail/events.parquet")
     log = log.select("user_id", "item_id", pl.col("timestamp").dt.epoch("ms"), pl.col("label") == 1)
-    runs = {"one process": [on_retail(log, "local", seed) for seed in range(SEEDS)]}
+    runs = {"one process": [on_retail(log, "local", seed) for seed in SEEDS]}
     alone = on_generated("local")
     with redirect_stdout(sys.stderr), two_nodes() as nodes:  # Ray prints the logs of a killed node
-        runs["two nodes"] = [on_retail(log, "ray", seed) for seed in range(SEEDS)]
+        runs["two nodes"] = [on_retail(log, "ray", seed) for seed in SEEDS]
         spread = on_generated("ray")
-        runs["two nodes, one killed"] = [on_retail(log, "ray", seed, nodes) for seed in range(SEEDS)]
+        runs["two nodes, one killed"] = [on_retail(log, "ray", seed, nodes) for seed in SEEDS]
     recalls, speeds = ({name: np.array(own)[:, n] for name, own in runs.items()} for n in (0, 1))
     base = recalls["one process"].mean()
     table(

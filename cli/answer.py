@@ -73,7 +73,7 @@ def similar(
     category: Category = None,
     out: o.Out = None,
 ) -> None:
-    """List the items nearest to an item."""
+    """List the items most like an item."""
     from ..pipeline.answering import as_frame
     from ..serving.recommender import Recommender
     from ..serving.stock import Filter

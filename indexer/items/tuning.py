@@ -35,7 +35,7 @@ class Tuner:
         self._draft, self._segments = draft, segments
         self._live: Mask = draft.read("live")
         self._cells = np.concatenate([draft.read(f"{segment.name}.cells") for segment in segments])
-        self._centres = draft.read("centres")
+        self._centres, self._prior, self._head = (draft.read(name) for name in ("centres", "prior", "head"))
         sizes = np.zeros(len(self._centres) + 1, np.int64)
         count_open(self._cells, self._live, sizes)
         self._sizes = sizes[:-1]
@@ -60,8 +60,8 @@ class Tuner:
     def tune(self, sample: Sample, target: float) -> Tuning:
         if not len(tastes := sample.tastes):
             return Tuning(1, 1)
-        prior, head = self._draft.read("prior"), self._draft.read("head")
-        (truth, scores), barred = self._exact(sample, prior)
+        prior, head = self._prior, self._head
+        (truth, scores), barred = self._exact(sample)
         # A head item that ties with one of the best is as good an answer.
         free = np.isin(truth, head) | (truth < 0)
         directionless = self._cells[truth] == len(self._centres)
@@ -75,12 +75,12 @@ class Tuner:
         wanted = max(enough, LEAST_SCANNED)
 
         cells = nearest_cells(orders, self._sizes, wanted)
-        found = self._approximate(tastes, cells, prior, barred)
+        found = self._approximate(tastes, cells, barred)
         hits = free | (truth[:, :, None] == found.rows[:, None]).any(axis=2)
         hits |= scores - TIE <= found.scores[:, -1:]
         return Tuning(min(wanted / int(self._live.sum()), 1), float(hits.mean()))
 
-    def _exact(self, sample: Sample, prior: Floats) -> tuple[Top, Barred]:
+    def _exact(self, sample: Sample) -> tuple[Top, Barred]:
         queries, rows = np.arange(len(sample.tastes)), self._locate(sample.barred.ravel())
         owners = np.repeat(queries, sample.barred.shape[1])
         barred, top = (
@@ -89,10 +89,10 @@ class Tuner:
         )
         for start, segment in self._placed():
             own, name = start + np.arange(segment.rows), f"{segment.name}.vectors"
-            score(top, queries, sample.tastes, own, self._draft.read(name), prior, self._live, barred)
+            score(top, queries, sample.tastes, own, self._draft.read(name), self._prior, self._live, barred)
         return top, barred
 
-    def _approximate(self, tastes: Floats, cells: Ints, prior: Floats, barred: Barred) -> Top:
+    def _approximate(self, tastes: Floats, cells: Ints, barred: Barred) -> Top:
         from .approximate import Codes, extended
 
         top, depth = Top.empty(len(tastes), MEASURED_K), MEASURED_K + int(np.diff(barred.starts).max())
@@ -100,7 +100,8 @@ class Tuner:
             bits = np.packbits(self._live[start : start + segment.rows], bitorder="little")
             codes = Codes(self._draft.read(f"{segment.name}.codes"))
             found = codes.search(extended(tastes, 1), cells, depth, bits)
-            rescore(top, tastes, found, self._draft.read(f"{segment.name}.vectors"), start, prior, barred)
+            name = f"{segment.name}.vectors"
+            rescore(top, tastes, found, self._draft.read(name), start, self._prior, barred)
         return top
 
     def _locate(self, keys: Keys) -> Ints:
