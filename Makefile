@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 FOLDERS := $(patsubst %/__init__.py,%,$(wildcard */__init__.py))
 PACKAGES := $(addprefix -p gyrec.,$(FOLDERS))
-EXTRAS := als,confluent,avro,protobuf,ray
+EXTRAS := als,avro,protobuf,ray
 
 .PHONY: demo test lint lowest kafka bench docs
 

@@ -119,9 +119,9 @@ class OAuthSettings(SettingsSection, frozen=True):
 
 class KafkaSettings(SettingsSection, frozen=True):
     client: Annotated[
-        Literal["kafka-python", "confluent"],
-        Meta(description="`confluent` is faster, and an extra to install"),
-    ] = "kafka-python"
+        Literal["auto", "confluent", "kafka-python"],
+        Meta(description="`auto` is `confluent`, the faster, unless it does not take the `options`"),
+    ] = "auto"
     group: Annotated[
         str, Meta(description="Consumer group that mirrors the stored offsets; empty for none")
     ] = "gyrec"

@@ -4,7 +4,7 @@ RUN pip install --no-cache-dir uv && uv venv /opt/gyrec
 COPY . /src
 # The image is read-only when it runs, so Python could never cache its bytecode later.
 RUN uv pip install --python /opt/gyrec --no-cache --compile-bytecode --torch-backend cpu \
-    "/src[confluent,avro,protobuf]"
+    "/src[avro,protobuf]"
 
 FROM python:3.12-slim
 RUN useradd --uid 10001 gyrec && install -d -o gyrec /data

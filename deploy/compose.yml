@@ -37,7 +37,6 @@ services:
     depends_on: {topics: {condition: service_completed_successfully}}
     command: [run, "kafka://kafka:19092/impressions", --store, /data/store, --host, 0.0.0.0, --api-key-file, /run/secrets/api_key]
     environment:
-      GYREC_KAFKA__CLIENT: confluent
       GYREC_KAFKA__CATALOG: kafka://kafka:19092/catalog
       GYREC_KAFKA__DEAD_LETTERS: kafka://kafka:19092/dead-letters
     secrets: [api_key]

@@ -7,7 +7,6 @@ metadata: {name: gyrec}
 data:
   gyrec.toml: |
     [kafka]
-    client = "confluent"
     sasl = "SCRAM-SHA-512"
     username = "gyrec"
     password = "${file:/run/secrets/gyrec/kafka-password}"

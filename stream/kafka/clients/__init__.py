@@ -1,11 +1,10 @@
 """kafka-python and confluent-kafka behind one contract."""
 
 import re
-from importlib.util import find_spec
 
 from ....config.stream import KafkaSettings
 from ....errors import InputError
-from .contract import Client
+from .contract import BadOptionsError, Client
 
 _URL = re.compile(r"kafka://((?:[^/@,\s]+:\d{1,5},?)+)/([\w.-]{1,249})/?", re.ASCII | re.IGNORECASE)
 
@@ -16,12 +15,14 @@ def connect(url: str, settings: KafkaSettings) -> Client:
         raise InputError("a topic is written kafka://HOST:PORT/TOPIC")
     servers = match[1].strip(",")
     topic = match[2]
-    if settings.client == "kafka-python":
-        from .python import PythonClient
+    if settings.client != "kafka-python":
+        from .confluent import ConfluentClient
 
-        return PythonClient(servers, topic, settings)
-    if not find_spec("confluent_kafka"):
-        raise InputError('kafka.client = "confluent" needs an extra: pip install ".[confluent]"')
-    from .confluent import ConfluentClient
+        try:
+            return ConfluentClient(servers, topic, settings)
+        except BadOptionsError:
+            if settings.client == "confluent":
+                raise
+    from .python import PythonClient
 
-    return ConfluentClient(servers, topic, settings)
+    return PythonClient(servers, topic, settings)

@@ -1,6 +1,7 @@
 """The client on confluent-kafka, whose librdkafka fetches and decompresses on threads of its own."""
 
 import logging
+import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -11,10 +12,10 @@ import confluent_kafka as rd
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from ....config.stream import KafkaSettings
-from ....errors import InputError
 from .contract import (
     EARLIEST,
     LATEST,
+    BadOptionsError,
     Fields,
     KafkaFailure,
     OffsetGoneError,
@@ -64,6 +65,8 @@ class ConfluentClient:
             "reconnect.backoff.max.ms": 1000,
             "allow.auto.create.topics": False,
             "logger": _quiet,
+            # The library's own copy of OpenSSL ignores these.
+            "ssl.ca.location": os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR"),
             **security(settings, _SECURITY),
             **raw_options(settings, "."),
         }
@@ -159,7 +162,7 @@ class ConfluentClient:
         try:
             return kind(defaults | self._options)
         except rd.KafkaException as error:
-            raise InputError(f"bad kafka.options: {error.args[0].str()}") from error
+            raise BadOptionsError(f"bad kafka.options: {error.args[0].str()}") from error
 
     def _note(self, error: rd.KafkaError) -> None:
         if error.code() != _Error._ALL_BROKERS_DOWN:

@@ -47,6 +47,10 @@ class KafkaFailure(InputError):
     """A broker cannot be reached, or refuses a request."""
 
 
+class BadOptionsError(InputError):
+    """A library does not take the `kafka.options`."""
+
+
 class OffsetGoneError(KafkaFailure):
     """The partition no longer holds a consumer's position."""
 

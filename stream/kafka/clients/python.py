@@ -1,4 +1,4 @@
-"""The client on kafka-python. It is the default, since it has nothing to compile."""
+"""The client on kafka-python. It parses each record in Python, and so is the slower one."""
 
 import difflib
 import logging

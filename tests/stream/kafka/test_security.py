@@ -3,6 +3,7 @@ import re
 import threading
 import time
 from base64 import b64encode, urlsafe_b64encode
+from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -10,8 +11,11 @@ import trustme
 from confluent_kafka import admin
 
 from gyrec.config.layers import gather, resolve
+from gyrec.config.stream import KafkaSettings
 from gyrec.errors import InputError
-from gyrec.stream.kafka.clients import oauth
+from gyrec.stream.kafka.clients import connect, oauth
+from gyrec.stream.kafka.clients.confluent import ConfluentClient
+from gyrec.stream.kafka.clients.python import PythonClient
 from tests.broker import KEY_PASSWORD, PASSWORD, USER
 from tests.running import eventually
 from tests.stream.reading import Reader, events, messages
@@ -139,6 +143,20 @@ def test_raw_options_reach_the_client(read, own_broker, kafka_client, monkeypatc
         read("PLAINTEXT", options={"fetch.min.byte": 1})
     with pytest.raises(InputError, match="cannot set isolation"):
         read("PLAINTEXT", options={"isolation.level": "read_uncommitted"})
+
+
+def test_options_choose_the_client_that_takes_them(make_topic):
+    url = make_topic().url
+    for options, kind in ({}, ConfluentClient), ({"ssl_check_hostname": True}, PythonClient):
+        with closing(connect(url, KafkaSettings(options=options))) as client:
+            assert type(client) is kind
+    with pytest.raises(InputError, match=r"ssl\.check\.hostname"):
+        connect(url, KafkaSettings(client="confluent", options={"ssl_check_hostname": True}))
+
+
+def test_the_environment_names_the_systems_authorities(read, own_broker, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", f"{own_broker.folder}/ca.pem")
+    assert read("TLS", ca_file="", tls=True) == events(0, 3)
 
 
 def test_a_password_travels_encrypted_unless_told_otherwise():
