@@ -1,8 +1,6 @@
 """The ranker: a network that learns online to order lists of candidates, starting from a linear prior.
 
-Its linear part takes Newton steps, so a few hundred lists are enough to correct the prior. Its hidden layers
-start silent and learn by RMSprop, with the first layer's steps taken in whitened features, so that features
-which nearly repeat each other slow nothing down. What is served is a moving average of the weights.
+Its hidden layers start silent. What is served is a moving average of the weights.
 """
 
 from collections.abc import Sequence
@@ -10,27 +8,15 @@ from typing import Any, Self
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
-from ..arrays import Floats, Ints
+from ..arrays import Floats
 from . import network
+from .optimizer import Doubles, Lists, Optimizer, learn, no_slopes
 
-Doubles = NDArray[np.float64]
-BATCH = 16
-"""Lists in one step."""
-MEMORY = 6400
-"""The linear part reflects about this many of the latest lists."""
 CONVICTION = 4.0
 LEARNING_RATE = 0.004
 """The learning rate of the hidden layers."""
-WARM_UP = 2000
-"""The rate rises over this many lists, so that the layers do not fit the noise of a short log."""
-SQUARES_KEPT = 0.99
-DAMPING = 0.05
-AVERAGED_SHARE = 0.05
-"""The average of the weights covers this share of all lists so far."""
-AVERAGED_LISTS = 3200
-"""It covers at most this many lists."""
+_LEARNED = ("averaged", "latest", "squares", "curvature", "moments")
 
 
 class Ranker(msgspec.Struct, frozen=True):
@@ -76,89 +62,28 @@ class Ranker(msgspec.Struct, frozen=True):
         """A score for each row of `features`. Within a list, scores are log odds."""
         return network.score(self.weights, np.ascontiguousarray(features, np.float32))
 
-    def learn(self, features: Floats, targets: Floats, starts: Ints) -> Self:
-        """Return the ranker that has also learned these lists, in their order.
-
-        `features` has a row for each candidate. List `i` is the rows from `starts[i]` up to `starts[i + 1]`,
-        and must not be empty. `targets` says how much each candidate was wanted, and should add up to 1
-        in the mean list.
-        """
-        if len(starts) < 2:
-            return self
-        features = np.ascontiguousarray(features, np.float32)
-        targets = np.ascontiguousarray(targets, np.float32)
-        optimizer = _Optimizer(self)
-        for first in range(0, len(starts) - 1, BATCH):
-            bounds = np.array(starts[first : first + BATCH + 1], np.int64)
-            optimizer.step(network.slopes(optimizer.latest, features, targets, bounds))
-        arrays = (
-            optimizer.averaged,
-            optimizer.latest,
-            optimizer.squares,
-            optimizer.curvature,
-            optimizer.moments,
+    def learn(self, *parts: Lists) -> Self:
+        """Return the ranker that has also learned these lists in order, however they are split."""
+        width = self.features
+        optimizer = Optimizer(
+            conviction=float(self.conviction),
+            lists=self.lists,
+            averaged=_unpacked(self.averaged),
+            latest=_unpacked(self.latest),
+            squares=_unpacked(self.squares),
+            curvature=_unpacked(self.curvature).reshape(width, width).astype(float),
+            moments=_unpacked(self.moments).reshape(width + 1, width + 1).astype(float),
+            learning_rate=float(LEARNING_RATE),
+            count=sum(len(part.starts) - 1 for part in parts),
+            slopes=no_slopes(network.weight_count(width), width),
+            whitening=np.empty((width + 1, width + 1), np.float32),
         )
-        return type(self)(self.features, self.conviction, optimizer.lists, *map(_packed, arrays))
-
-
-class _Optimizer:
-    """A ranker's state as arrays, while it learns."""
-
-    def __init__(self, ranker: Ranker) -> None:
-        self._width = width = ranker.features
-        self._conviction = ranker.conviction
-        self.lists = ranker.lists
-        self.averaged = _unpacked(ranker.averaged)
-        self.latest = _unpacked(ranker.latest)
-        self.squares = _unpacked(ranker.squares)
-        self.curvature = _unpacked(ranker.curvature).reshape(width, width).astype(float)
-        self.moments = _unpacked(ranker.moments).reshape(width + 1, width + 1).astype(float)
-        self._steps = 0
-        self._whitening = np.empty((0, 0), np.float32)
-
-    def step(self, slopes: network.Slopes) -> None:
-        count = len(slopes.means)
-        width = self._width
-        self.lists += count
-        means = slopes.means.astype(float)
-        self._track_moments(slopes.squares, means)
-        self.latest[:width] -= self._newton(slopes.gradient[:width], slopes.squares - means.T @ means, count)
-        self.latest[width:] -= self._rmsprop(slopes.gradient[width:], count)
-        span = min(AVERAGED_SHARE * self.lists, AVERAGED_LISTS)
-        self.averaged += min(count / span, 1) * (self.latest - self.averaged)
-
-    def _track_moments(self, squares: Floats, means: Doubles) -> None:
-        count = len(means)
-        total = means.sum(axis=0)
-        share = count / min(self.lists, MEMORY)
-        self.moments *= 1 - share
-        self.moments[:-1, :-1] += share / count * squares
-        self.moments[:-1, -1] += share / count * total
-        self.moments[-1] = self.moments[:, -1]
-        self.moments[-1, -1] = 1
-        if self._steps % 16 == 0:  # the moments move slowly, and this is the dearest part of a step
-            damped = self.moments + DAMPING * np.eye(len(self.moments))
-            # With the constant first, the other features are centred as well.
-            self._whitening = np.linalg.inv(np.linalg.cholesky(damped[::-1, ::-1]))[::-1, ::-1].astype("f4")
-        self._steps += 1
-
-    def _newton(self, gradient: Floats, curvature: Doubles, count: int) -> Doubles:
-        # Curvature that was measured under the early, poor weights is soon forgotten.
-        self.curvature = (1 - count / min(self.lists, MEMORY)) * self.curvature + curvature
-        step = np.linalg.solve(self.curvature + self._conviction * np.eye(self._width), gradient)
-        return step / max(1.0, float(np.linalg.norm(step)))
-
-    def _rmsprop(self, gradient: Floats, count: int) -> Floats:
-        """The step for the hidden layers. The first layer and its bias lie first, as one matrix."""
-        first = gradient[: len(self._whitening) * network.FIRST].reshape(-1, network.FIRST)
-        first[:] = self._whitening @ first
-        squares = self.squares[self._width :]
-        kept = SQUARES_KEPT ** (count / BATCH)
-        squares += (1 - kept) * (gradient * gradient * (BATCH / count) - squares)
-        unbiased = squares / (1 - SQUARES_KEPT ** (self.lists / BATCH))
-        gradient *= LEARNING_RATE * min(self.lists / WARM_UP, 1) / (np.sqrt(unbiased) + 1e-3)
-        first[:] = self._whitening.T @ first
-        return gradient
+        done = 0
+        for part in parts:
+            learn(optimizer, part, done)
+            done += len(part.starts) - 1
+        arrays = {name: _packed(getattr(optimizer, name)) for name in _LEARNED}
+        return msgspec.structs.replace(self, lists=self.lists + done, **arrays)
 
 
 def _packed(array: Floats | Doubles) -> bytes:

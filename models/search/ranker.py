@@ -10,6 +10,7 @@ from ...indexer.search.index import NOTHING_LEARNED, LearnedRanking, SearchIndex
 from ...indexer.search.votes import NONE, VoteArrays
 from ...indexer.text.index import Documents
 from ...indexer.text.vocabulary import UNKNOWN
+from ...ranking.optimizer import Lists
 from ...ranking.ranker import Ranker
 from ...serving.search import features, pool
 from ...serving.search.candidates import BATCH, Retriever, needs_of
@@ -71,7 +72,8 @@ def learn_ranking(index: SearchIndex, synonyms: Sequence[Sequence[str]], seed: i
     for _ in range(EPOCHS if lists else 0):
         described, targets = zip(*(lists[at] for at in rng.permutation(len(lists))), strict=True)
         starts = np.cumsum([0, *map(len, targets)])
-        ranker = ranker.learn(np.concatenate(described), np.concatenate(targets), starts)
+        wanted = np.concatenate(targets, dtype=np.float32)
+        ranker = ranker.learn(Lists(np.concatenate(described), wanted, starts))
     return LearnedRanking(ranker.weights, asked[:-1], found[:-1])
 
 

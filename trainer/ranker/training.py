@@ -6,7 +6,7 @@ So an example holds no trace of its own answer, and its candidates come from the
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -21,6 +21,7 @@ from ...ranking.describing import Candidates, describe
 from ...ranking.history import Histories, starts_of
 from ...ranking.items import EVERY_ROW, ItemView
 from ...ranking.maths import compiled
+from ...ranking.optimizer import Lists
 from ...ranking.profile import IMPRESSION, Requests
 from ...ranking.ranker import Ranker
 from ...ranking.rows import HISTORY, SHOWN
@@ -43,19 +44,11 @@ LEAST_PART = 32
 """Examples are shared among threads in parts of at least this many."""
 
 
-class TrainingLists(NamedTuple):
-    """Described examples whose candidates hold a target, as `Ranker.learn` takes them."""
-
-    features: Floats
-    targets: Floats
-    sizes: Ints
-
-
 class Described(NamedTuple):
     """What some examples of one task teach. Only examples of next items have more than `lists`."""
 
     task: Task
-    lists: TrainingLists
+    lists: Lists
     covered: Mask = np.zeros(0, bool)
     """For each example, whether its candidates held a target."""
     ranks: NDArray[np.float64] = np.zeros((LISTS, 0))
@@ -238,23 +231,18 @@ def tested(state: RankingState, described: Sequence[Described]) -> RankingState:
 
 def ranker_tasks(state: RankingState, described: Sequence[Described]) -> dict[Task, Callable[[], Ranker]]:
     """For each ranker that has examples: what returns it, once it has learned them. They read no table."""
-    lists: dict[Task, list[TrainingLists]] = {}
+    lists: dict[Task, list[Lists]] = {}
     for part in described:
-        if len(part.lists.sizes):
+        if len(part.lists.targets):
             lists.setdefault(part.task, []).append(part.lists)
     return {task: partial(trained, state.ranker(task), parts) for task, parts in lists.items()}
 
 
-def trained(ranker: Ranker, parts: Sequence[TrainingLists]) -> Ranker:
+def trained(ranker: Ranker, parts: Sequence[Lists]) -> Ranker:
     """The ranker that has also learned these lists, of which the mean one has one vote."""
-    targets = _joined([part.targets for part in parts])
-    sizes = _joined([part.sizes for part in parts])
-    features = _joined([part.features for part in parts])
-    return ranker.learn(features, targets * (len(sizes) / max(targets.sum(), 1)), starts_of(sizes))
-
-
-def _joined(parts: list[NDArray[Any]]) -> NDArray[Any]:
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+    count = sum(len(part.starts) - 1 for part in parts)
+    scale = count / max(sum(float(part.targets.sum()) for part in parts), 1)
+    return ranker.learn(*(part._replace(targets=part.targets * scale) for part in parts))
 
 
 def _spans(examples: Examples, size: int) -> list[slice]:
@@ -296,7 +284,7 @@ def _latest_keys(histories: Histories) -> Keys:
     return latest[:count]
 
 
-def _lists(candidates: Candidates, targets: Keys, power: float = 0.5) -> TrainingLists:
+def _lists(candidates: Candidates, targets: Keys, power: float = 0.5) -> Lists:
     """An example whose candidates hold n targets has n to this `power` votes. With none it is left out."""
     hits = _hits(candidates.keys, candidates.starts, targets)
     sizes = np.diff(candidates.starts)
@@ -305,7 +293,7 @@ def _lists(candidates: Candidates, targets: Keys, power: float = 0.5) -> Trainin
     rows = np.repeat(useful, sizes)
     features = candidates.features if rows.all() else candidates.features[rows]
     votes = hits[rows] / np.repeat(counts[useful] ** (1 - power), sizes[useful])
-    return TrainingLists(features, votes.astype(np.float32), sizes[useful])
+    return Lists(features, votes.astype(np.float32), starts_of(sizes[useful]))
 
 
 @compiled
