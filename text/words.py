@@ -28,6 +28,7 @@ _NUMBER_MARKS = [
     (regex.compile(r"(?<=(?<![\d.])\d+)\.0+(?![\d.])"), ""),
 ]
 _HAS_NUMBER_MARK = regex.compile(r"""\d ?[,"”″'’′×*]|\.0|(?<![\w.])\.\d""")
+_NOT_PLAIN = r"[^A-Za-z0-9 &():;!?%_,./-]|[0-9] ?,|[./][0-9]"
 # Decomposing would glue "TM" to the word before it, and "1/2" to the number before it.
 _BEFORE_DECOMPOSING = str.maketrans(
     dict.fromkeys("™℠®©", " ") | {fraction: f" {fraction}" for fraction in "¼½¾⅓⅔⅛⅜⅝⅞"}
@@ -75,7 +76,13 @@ def normalize_all(texts: pl.Series) -> pl.Series:
 
 def split_all(texts: pl.Series, limit: int = MAX_CHARACTERS) -> pl.Series:
     """`split_words` for each text, joined by spaces. Nulls stay."""
-    return _map_distinct(texts, lambda text: " ".join(split_words(text, limit)))
+    texts = texts.cast(pl.String)
+    # Most titles have nothing that any rule is about, and those are split ten times as fast as a column.
+    others = (texts.str.contains(_NOT_PLAIN) | (texts.str.len_bytes() > limit)).arg_true()
+    split = texts.str.to_lowercase().str.extract_all("[a-z]+|[0-9]+").list.join(" ")
+    if len(others):
+        split.scatter(others, _map_distinct(texts[others], lambda text: " ".join(split_words(text, limit))))
+    return split
 
 
 def _short_grams(run: str) -> list[str]:

@@ -1,6 +1,8 @@
+from itertools import product
+
 import polars as pl
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from gyrec.text.words import normalize, split_all, split_words
@@ -25,6 +27,8 @@ def test_signs_numbers_and_scripts_keep_their_meaning(text, words):
 
 @settings(max_examples=60, derandomize=True)
 @given(st.lists(st.text() | st.none(), max_size=5))
+@example(list(map("".join, product("aZ01 &(:%_,./-+#'*\"", repeat=3))))
+@example(["1,000", "1 ,5", "2.0", "a b " * 100, ""])
 def test_a_column_is_split_as_each_of_its_texts_is(texts):
     wanted = [None if text is None else " ".join(split_words(text)) for text in texts]
     assert split_all(pl.Series(texts, dtype=pl.String)).to_list() == wanted
