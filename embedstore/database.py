@@ -140,6 +140,7 @@ class Primary(Database):
                     del file[key]
                 else:
                     file[key] = value
+            sync(path)  # or `finish` would wait for the disk, with the GIL held
             file.finish()
             sync(path.parent)
             # RocksDB drops the file from the page cache, yet its rows are the likeliest to be asked for.

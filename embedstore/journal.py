@@ -8,16 +8,18 @@ from pathlib import Path
 
 import msgspec
 
-from .database import COMMITS, Change, Primary
+from .database import COMMITS, MB, Change, Primary
 from .folder import explained, write_atomically
 from .records import Changed
 from .worker import StepThread
 
-INGESTED_ROWS = 1000
+INGESTED_BYTES = MB
 """A smaller commit goes through RocksDB's log, and a larger one becomes a file of its own.
 
-Every reader replays the log with the GIL held, at several microseconds a row, but merely opens a file.
+Every reader replays the log with the GIL held, but merely opens a file. Rows count as before packing.
 """
+INGESTED_AFTER = 10
+"""So many commits after a large one become files too: at each turn from the log to a file, readers reopen."""
 
 
 class Journal:
@@ -33,6 +35,7 @@ class Journal:
         """Such changes of the commit that is being written."""
         self._thread = ThreadPoolExecutor(1, "gyrec-commit")
         self._writing: Future[None] | None = None
+        self._ingested_until = 0
 
     def _recount(self) -> None:
         self.durable = self.database.commits()
@@ -62,7 +65,10 @@ class Journal:
             copied.result()  # the worker adds its part when it has done the steps before this commit
             chunks = (chunk for table in sorted(tables, key=_prefix) for chunk in table.chunks())
             changes = _merged(chunks, pending)
-            small = sum(len(table.keys) for table in tables) < INGESTED_ROWS
+            size = sum(len(table.keys) * table.table.dtype.itemsize for table in tables)
+            if size + sum(map(len, filter(None, pending.values()))) >= INGESTED_BYTES:
+                self._ingested_until = number + INGESTED_AFTER
+            small = number > self._ingested_until
             if not staged:
                 (self.database.write if small else self.database.ingest)(changes)
             elif small:

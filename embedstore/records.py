@@ -1,13 +1,16 @@
 """A table as it lies on disk.
 
-    NAME/KEY          the row: its fields, then its id
+    NAME/KEY          the row: its fields as `packing.py` packs them, then its id
     NAME/KEY NUMBER   a page that belongs to the row, and goes when it goes
     tables:NAME       the `TableInfo`
 
 KEY is 8 bytes and NUMBER is 1.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from itertools import compress
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import msgspec
@@ -17,7 +20,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from ..arrays import Field, Keys
-from .database import Change, Database
+from .database import SCAN_BYTES, Change, Database
 
 Names = NDArray[np.object_]
 """Ids as UTF-8 `bytes`."""
@@ -30,7 +33,8 @@ USAGE: list[Field] = [
 ]
 """In every row: the table's use counter and the event time at its last use, and how many pages it has."""
 MAX_PAGES = 256
-CHUNK_ROWS = 2048
+CHUNK_ROWS = 256
+"""A commit packs this many rows at once, which fit in the CPU's cache."""
 KEY_BYTES = 8
 INFO_PREFIX = b"tables:"
 _PAGE_NUMBERS = [bytes([number]) for number in range(MAX_PAGES)]
@@ -49,7 +53,7 @@ class TableInfo(msgspec.Struct):
     fields: list[Field]
     rows: int = 0
     size: int = 0
-    """In bytes, of the rows with their ids and pages."""
+    """In bytes, of the rows before they are packed, with their ids and pages."""
     uses: int = 0
     """Counts every use of a row. A row's `used` is this count at its last use."""
     oldest: int | None = None
@@ -113,6 +117,7 @@ class StoredTable:
         self.info = info
         self.prefix = f"{name}/".encode()
         self.dtype = np.dtype(info.fields + USAGE)
+        self._opaque = np.dtype((np.void, self.dtype.itemsize))
 
     @classmethod
     def load(cls, database: Database, name: str) -> "StoredTable | None":
@@ -161,12 +166,13 @@ class StoredTable:
         ]
         rows = [bytes(width)] * len(ids)
         page_keys: list[bytes] = []
-        for (place, _, name), key, value in zip(
-            named, keys, self.database.get(keys) if keys else (), strict=True
-        ):
-            if value and value[width:] == name:
-                rows[place] = value[:width]
-                count = int.from_bytes(value[count_at : count_at + 4], "little")
+        values = self.database.get(keys) if keys else []
+        fields, owners = _packing().unpack(list(filter(None, values)), self._opaque)
+        found = compress(zip(named, keys, strict=True), values)
+        for ((place, _, name), key), row, owner in zip(found, fields.tolist(), owners, strict=True):
+            if owner == name:
+                rows[place] = row
+                count = int.from_bytes(row[count_at : count_at + 4], "little")
                 page_keys += map(key.__add__, _PAGE_NUMBERS[:count])
         return rows, [page or b"" for page in self.database.get(page_keys)] if page_keys else []
 
@@ -177,10 +183,13 @@ class StoredTable:
     def scan(self) -> Iterator[Rows]:
         """Every row, in key order, which is a random order of ids."""
         length = len(self.prefix) + KEY_BYTES
+        most = SCAN_BYTES // self.dtype.itemsize + 1
         for keys, values in self.database.scan(self.prefix):
             rows = [value for key, value in zip(keys, values, strict=True) if len(key) == length]
-            packed = b"".join([key[-8:] for key in keys if len(key) == length])
-            yield self._unpack(np.frombuffer(packed, ">u8").astype(np.uint64), rows)
+            joined = b"".join([key[-KEY_BYTES:] for key in keys if len(key) == length])
+            row_keys = np.frombuffer(joined, ">u8").astype(np.uint64)
+            for start in range(0, len(rows), most):
+                yield self._unpack(row_keys[start : start + most], rows[start : start + most])
 
     def disk_keys(self, keys: Keys) -> list[bytes]:
         """The database's keys for these rows."""
@@ -210,9 +219,8 @@ class StoredTable:
         return [row + number for row, count in counts for number in _PAGE_NUMBERS[:count]]
 
     def _unpack(self, keys: Keys, values: list[bytes]) -> Rows:
-        width = self.dtype.itemsize
-        fields = np.array(values, f"S{width}").view(self.dtype)  # the cast cuts the ids off
-        return Rows(keys, np.array([value[width:] for value in values], object), fields)
+        fields, names = _packing().unpack(values, self.dtype)
+        return Rows(keys, np.array(names, object), fields)
 
 
 class Changed(NamedTuple):
@@ -230,8 +238,20 @@ class Changed(NamedTuple):
             fields = np.empty(len(self.keys[span]), self.table.dtype)
             for name, column in self.columns.items():
                 fields[name] = column[span]
-            values = map(bytes.__add__, as_bytes(fields), self.names[span])
+            values = as_values(fields, self.names[span])
             yield list(zip(self.table.disk_keys(self.keys[span]), values, strict=True))
+
+
+def as_values(fields: NDArray[np.void], names: Iterable[bytes]) -> Iterator[bytes]:
+    """What the database holds for the rows that have these fields and ids."""
+    return map(bytes.__add__, _packing().pack(fields), names)
+
+
+@cache
+def _packing() -> ModuleType:
+    from . import packing  # it brings numba, which commands that read no row do without
+
+    return packing
 
 
 def as_bytes(array: NDArray[Any]) -> list[bytes]:

@@ -16,7 +16,7 @@ from ..migrations import FORMAT, steps_from
 from ..migrations.steps import ChangeRecords, ChangeRows, Records
 from . import folder
 from .database import FORMAT_KEY, Change, Chunk, Database, Primary
-from .records import KEY_BYTES, USAGE, StoredTable, as_bytes
+from .records import INFO_PREFIX, KEY_BYTES, USAGE, StoredTable, as_values
 
 _CURRENT = b"%d" % FORMAT
 
@@ -45,7 +45,7 @@ class UpgradedDatabase(Database):
         self._changed = records.changes | {FORMAT_KEY: _CURRENT}
         self._converters: list[_RowConverter] = []
         row_steps = steps_from(stored_format, ChangeRows)
-        for name in sorted({step.table for step in row_steps}):
+        for name in (key.removeprefix(INFO_PREFIX).decode() for key, _ in stored.items(INFO_PREFIX)):
             if table := StoredTable.load(stored, name):
                 converter = _RowConverter(table, [step for step in row_steps if step.table == name])
                 self._converters.append(converter)
@@ -89,7 +89,7 @@ class UpgradedDatabase(Database):
 
 
 class _RowConverter:
-    """Takes the stored rows of one table through its steps."""
+    """Takes the stored rows of one table through its steps, and packs them, which format 2 did not."""
 
     def __init__(self, stored: StoredTable, steps: Sequence[ChangeRows]) -> None:
         self._stored_dtype = stored.dtype
@@ -123,5 +123,6 @@ class _RowConverter:
                     rows[name] = old[name]
             if step.fill:
                 step.fill(old, rows)
-        for (place, value), fields in zip(stored.items(), as_bytes(rows), strict=True):
-            values[place] = fields + value[width:]  # the id follows the fields
+        names = (value[width:] for value in stored.values())
+        for place, value in zip(stored, as_values(rows, names), strict=True):
+            values[place] = value

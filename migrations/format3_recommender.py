@@ -38,10 +38,10 @@ def _item_fields(fields: list[Field]) -> list[Field]:
         ("outcomes", "<f4", (4, LIVES)),
         ("first_seen", "<i8", ()),
         ("covisits", "<f4", (4,)),
-        ("neighbours", "<u8", (128,)),
-        ("neighbour_weights", "<u2", (128, 4)),
         ("sequence", "<f4", (65,)),
         ("sequence_adagrad", "<f4", (2,)),
+        ("neighbours", "<u8", (128,)),
+        ("neighbour_weights", "<u2", (128, 4)),
     ]
 
 

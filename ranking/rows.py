@@ -54,9 +54,10 @@ def item_fields(dim: int) -> list[Field]:
         ("outcomes", "<f4", (len(OUTCOMES), len(HALF_LIVES))),  # likewise
         ("first_seen", "<i8", ()),  # the time of its first event, in seconds; 0 if that is not known
         ("covisits", "<f4", (len(RELATIONS),)),  # the sums of all weights that its neighbours were given
+        *sequence.ITEM_FIELDS,
+        # Last, where each place is one of the words that the store leaves out if they are zero.
         ("neighbours", "<u8", (NEIGHBOURS,)),  # item keys
         ("neighbour_weights", "<u2", (NEIGHBOURS, len(RELATIONS))),
-        *sequence.ITEM_FIELDS,
     ]
 
 

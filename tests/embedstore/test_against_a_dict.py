@@ -69,7 +69,8 @@ def assert_stored(path, model):
         assert {row.ids[0]: row.fields["total"][0] for row in rows} == model.rows
         assert {row.ids[0]: table.pages(row) for row in rows if row.fields["pages"][0]} == model.pages
         assert table.info.rows == len(model.rows)
-        assert table.info.size == sum(len(value) for _, value in reader.database.items(table.prefix))
+        pages = sum(len(page) for pages in model.pages.values() for page in pages)
+        assert table.info.size == sum(table.dtype.itemsize + len(id_.encode()) for id_ in model.rows) + pages
         assert dict(reader.section("notes").items()) == model.notes
         asked = records.names_of(pl.Series([*model.rows, "stranger"]))
         assert table.find(asked)[1].fields["total"].tolist() == list(model.rows.values())
@@ -78,7 +79,8 @@ def assert_stored(path, model):
 @pytest.mark.parametrize("hash_bits", [64, 9])
 @pytest.mark.parametrize("seed", range(4))
 def test_store_matches_a_dict(tmp_path, monkeypatch, seed, hash_bits):
-    monkeypatch.setattr("gyrec.embedstore.journal.INGESTED_ROWS", 100)  # both ways of committing
+    monkeypatch.setattr("gyrec.embedstore.journal.INGESTED_BYTES", 400_000)  # both ways of committing
+    monkeypatch.setattr("gyrec.embedstore.journal.INGESTED_AFTER", 1)
     true_hash = records.hash_names
     for module in ("records", "erasures"):
         monkeypatch.setattr(

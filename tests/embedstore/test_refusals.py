@@ -13,9 +13,9 @@ def newer(store):
 
 
 def flipped_byte(store):
-    table = max((store / "db").glob("*.sst"), key=lambda path: path.stat().st_size)
+    table = max((store / "db").glob("*.sst"), key=lambda path: path.read_bytes().count(b"items/"))
     content = bytearray(table.read_bytes())
-    content[len(content) // 2] ^= 0xFF
+    content[content.index(b"items/") + 100] ^= 0xFF
     table.write_bytes(content)
 
 

@@ -94,12 +94,12 @@ def test_a_sharded_store_is_published_backed_up_and_wiped_without_ray(store, tmp
     assert not any(SECRET.encode() in content for content in files(store).values())
 
 
-@pytest.mark.parametrize("ingested_rows", [1, 10_000])
+@pytest.mark.parametrize("ingested_bytes", [1, 10**9])
 @pytest.mark.parametrize("decided", [False, True])
 def test_a_checkpoint_cut_short_is_in_all_shards_or_in_none(
-    store, decided, ingested_rows, tmp_path, monkeypatch
+    store, decided, ingested_bytes, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(journal, "INGESTED_ROWS", ingested_rows)
+    monkeypatch.setattr(journal, "INGESTED_BYTES", ingested_bytes)
     api.reshard(store, 2)
     users, new = api.status(store).users, pl.Series([f"new{n}" for n in range(20)])
     with Store(store, StoreSettings()) as root:

@@ -5,10 +5,11 @@ import pytest
 
 from gyrec import api
 from gyrec.config.store import StoreSettings
-from gyrec.embedstore import sharding
+from gyrec.embedstore import packing, sharding
 from gyrec.embedstore.database import Primary
 from gyrec.embedstore.generations import Generations
 from gyrec.embedstore.reader import StoreReader
+from gyrec.embedstore.records import as_bytes
 from gyrec.embedstore.store import Store
 from gyrec.migrations import _STEPS_TO
 from gyrec.migrations.steps import ChangeMetadata, ChangeRecords, ChangeRows
@@ -99,10 +100,16 @@ def test_an_upgrade_that_is_cut_short_loses_nothing(store, method, monkeypatch):
         upgrade(store)
 
 
+def unpack_whole_rows(values, dtype):
+    return np.array(values, f"S{dtype.itemsize}").view(dtype), [value[dtype.itemsize :] for value in values]
+
+
 def test_a_checkpoint_that_the_earlier_release_staged_is_taken_in_first(released, monkeypatch):
     store = released / "sharded"
     with monkeypatch.context() as patch:  # it then writes as that release did
         patch.setattr("gyrec.embedstore.store.upgrade", lambda database: None)
+        patch.setattr(packing, "pack", as_bytes)
+        patch.setattr(packing, "unpack", unpack_whole_rows)
         with Store(store, StoreSettings()) as writable:
             for shard in sharding.opened_shards(writable):
                 stored = shard._committed("users")

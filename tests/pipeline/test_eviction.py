@@ -77,4 +77,4 @@ def test_disk_space_comes_back(tmp_path):
     train(tmp_path, events := log(np.arange(20_000), np.arange(20_000) % 50))
     before = size()
     assert train(tmp_path, events, users={"max_rows": 1000}).users <= 1000
-    assert size() < before / 8
+    assert size() < before / 5  # the log and the rankers stay
