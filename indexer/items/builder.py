@@ -50,22 +50,25 @@ class ItemBuilder:
         self._writer = writer
         self._metadata = ItemIndexMetadata(snapshot, segments=[], items=items.stored.info.rows, spread=1.0)
 
-    def update(self, draft: Draft, earlier: Generation, changed: Keys) -> ItemIndexMetadata | None:
-        """Fill `draft`, sharing with `earlier` all but the items with the sorted keys `changed`.
-
-        Returns its metadata, or None and leaves it empty where a full build is due.
-        """
+    def plan(self, earlier: Generation, changed: Keys) -> UpdatePlan | None:
+        """What to keep of a generation since which the sorted keys `changed`. None if a full build is due."""
         metadata = self._metadata
-        metadata.items = max(
-            metadata.items, earlier.metadata(ItemIndexMetadata).items
-        )  # until they are counted
-        if plan := plan_update(earlier, metadata, changed, self._items.has_traits):
-            self._update(draft, earlier, plan)
-            return metadata
-        return None
+        metadata.items = max(metadata.items, earlier.metadata(ItemIndexMetadata).items)  # until counted
+        return plan_update(earlier, metadata, changed, self._items.has_traits)
 
-    def build_in_full(self, draft: Draft) -> ItemIndexMetadata:
-        """Fill `draft` with all items, and return its metadata."""
+    def size(self, plan: UpdatePlan | None) -> int:
+        """About how many items `build` writes."""
+        return len(plan.keys) if plan else max(self._metadata.items, len(self._items.listed))
+
+    def build(self, draft: Draft, plan: UpdatePlan | None) -> ItemIndexMetadata:
+        """Fill `draft` by the `plan`, or else with all items, and return its metadata."""
+        if plan:
+            self._update(draft, plan)
+        else:
+            self._build_in_full(draft)
+        return self._metadata
+
+    def _build_in_full(self, draft: Draft) -> None:
         metadata = self._metadata
         segments = self._note_spread(self._writer.write(draft, len(self._items.stored.parts)))
         metadata.items = sum(segment.rows for segment in segments)
@@ -74,9 +77,9 @@ class ItemBuilder:
         self._tune(draft)
         metadata.full_build_scanned = metadata.scanned
         metadata.full_build_pairs = metadata.snapshot.pairs
-        return metadata
 
-    def _update(self, draft: Draft, earlier: Generation, plan: UpdatePlan) -> None:
+    def _update(self, draft: Draft, plan: UpdatePlan) -> None:
+        earlier = plan.earlier
         metadata = self._metadata
         before = earlier.metadata(ItemIndexMetadata)
         metadata.full_build_scanned = before.full_build_scanned
@@ -87,7 +90,7 @@ class ItemBuilder:
         if metadata.snapshot.traits != before.snapshot.traits:
             waiting = self._items.missing_from(earlier[f"{s.name}.keys"] for s in before.segments)
             plan = plan._replace(keys=union(plan.keys, waiting))
-        self._keep(draft, earlier, plan)
+        self._keep(draft, plan)
         self._add(draft, self._note_spread([write_segments(draft, self._items.fetch(plan.keys))]))
         self._tune(draft)
 
@@ -96,7 +99,7 @@ class ItemBuilder:
         before = earlier.metadata(ItemIndexMetadata)
         self._metadata = metadata = msgspec.structs.replace(before, segments=[], rescored=before.scoring)
         new = changed[rows_of(changed, (earlier[f"{s.name}.keys"] for s in before.segments)) < 0]
-        self._keep(draft, earlier, UpdatePlan(before.spans(), new))
+        self._keep(draft, UpdatePlan(earlier, before.spans(), new))
         self._add(draft, write_segments(draft, self._items.fetch(new)).segments)
         return metadata
 
@@ -106,7 +109,8 @@ class ItemBuilder:
         learned = (now.events - then.events) / self._metadata.items
         return now.now - then.now < RESCORE_MS and learned < RESCORE_EVENTS_PER_ITEM
 
-    def _keep(self, draft: Draft, earlier: Generation, plan: UpdatePlan) -> None:
+    def _keep(self, draft: Draft, plan: UpdatePlan) -> None:
+        earlier = plan.earlier
         draft.share(earlier, "centres")
         for segment, span in plan.kept:
             self._metadata.segments.append(segment)

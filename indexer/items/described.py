@@ -59,11 +59,12 @@ class DescribedItems:
         self._traits = traits
         self._catalog = catalog
         self.has_traits = bool(traits and traits.info.rows and catalog and catalog.wording_bytes)
+        self.listed: Keys = catalog.keys if catalog and self.has_traits else np.empty(0, np.uint64)
+        """The sorted keys of the items that traits may describe."""
 
     def scan(self, part: int) -> Iterator[ItemChunk]:
         """All items of the shard number `part`, in chunks."""
-        listed = self._catalog.keys if self._catalog and self.has_traits else np.empty(0, np.uint64)
-        listed = listed[shard_of(listed, len(self.stored.parts)) == part]
+        listed = self.listed[shard_of(self.listed, len(self.stored.parts)) == part]
         for rows in filter(lambda rows: len(rows.keys), self.stored.parts[part].scan()):
             among, listed = np.split(listed, [listed.searchsorted(rows.keys[-1], "right")])
             for keys in _chunks(union(rows.keys, among) if len(among) else rows.keys):
@@ -73,7 +74,7 @@ class DescribedItems:
 
     def missing_from(self, indexed: Iterable[Keys]) -> Keys:
         """The listed items that are in none of these sorted arrays. A new trait may describe them."""
-        keys = self._catalog.keys if self._catalog and self.has_traits else np.empty(0, np.uint64)
+        keys = self.listed
         for some in (*indexed, self._lapsed):
             keys = keys[~match(some, keys)[1]]
         return keys

@@ -25,6 +25,7 @@ DRIFT_PAIRS = 500
 class UpdatePlan(NamedTuple):
     """The segments that a new generation keeps, and the items that it writes anew."""
 
+    earlier: Generation
     kept: list[tuple[IndexSegment, slice]]
     """Each with its rows in the earlier generation."""
     keys: Keys
@@ -62,7 +63,7 @@ def plan_update(
             changed = union(changed, earlier[f"{segment.name}.keys"][earlier["live"][span]])
         else:
             kept.append((segment, span))
-    return UpdatePlan(sorted(kept, key=lambda each: each[1].start), changed)
+    return UpdatePlan(earlier, sorted(kept, key=lambda each: each[1].start), changed)
 
 
 def _is_worn(metadata: ItemIndexMetadata) -> bool:

@@ -173,7 +173,7 @@ class RecommenderLearner(Learner):
         return {"publisher": self.publisher.keep_publishing}
 
     def finish_publishing(self) -> None:
-        self.publisher.try_publishing()
+        self.publisher.finish()
 
     def close(self) -> None:
         self._rehearsal.cancel()

@@ -8,6 +8,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from ...arrays import Keys, union
 from ...catalog.catalog import Catalog, LatestCatalog
 from ...config.layers import resolve
@@ -28,13 +30,13 @@ from ...indexer.items.metadata import ItemIndexMetadata, ModelSnapshot
 from ...indexer.items.segments import SegmentWriter, Spread, one_by_one
 from ...monitoring.logs import Complaint
 from ...trainer.spherical.state import SECTION, load_state
-from .build_process import build_in_process
+from .build_process import BuildOrder, build_in_process
 from .describing import tried_items
 
 MAX_TRACKED = 2_000_000
 """Changed keys that are worth remembering; past this, a full build follows."""
 MOST_BUILT_HERE = 50_000
-"""Beside the trainer, a full build of more items is worth starting a process for."""
+"""Beside the trainer, a build that writes more items is worth starting a process for."""
 LEAST_PAUSE = 0.1
 _log = logging.getLogger(__name__)
 
@@ -82,11 +84,14 @@ class Publisher:
         elif number and not latest:
             self.try_publishing()
 
-    def publish(self, *, always: bool = False, force: bool = False, aside: bool = False) -> Generation | None:
+    def publish(
+        self, *, always: bool = False, force: bool = False, stop: threading.Event | None = None
+    ) -> Generation | None:
         """Build a generation and return it, or return None if nothing has changed.
 
-        `always` builds one even then, and `force` skips the checks that hold a generation back. With `aside`,
+        `always` builds one even then, and `force` skips the checks that hold a generation back. With `stop`,
         a long build runs in the background, and items that the writer adds meanwhile are published at once.
+        A large build is given up, with a `StoreError`, once `stop` is set.
         """
         with self._lock:  # before the store is read, so that it holds all of these changes
             noted, self._changed, noted_commit = self._changed, [], self._noted_commit
@@ -114,16 +119,18 @@ class Publisher:
 
             def build(base: Generation | None, draft: Draft) -> ItemIndexMetadata:
                 # Someone else may have published, and pruned the files that would be shared.
-                if (
-                    base
-                    and base.path.exists()
-                    and changed is not None
-                    and (updated := builder.update(draft, base, changed))
-                ):
-                    return updated
-                if aside and latest and latest.items > MOST_BUILT_HERE and not self._spread:
-                    return build_in_process(self._store, self._settings, draft)
-                return builder.build_in_full(draft)
+                plan = (
+                    builder.plan(base, changed)
+                    if base and base.path.exists() and changed is not None
+                    else None
+                )
+                if stop and builder.size(plan) > MOST_BUILT_HERE and not self._spread:
+                    order = BuildOrder(str(self._store), self._settings, snapshot)
+                    if plan and changed is not None:
+                        order.earlier = str(plan.earlier.path)
+                        order.changed = changed.tobytes()
+                    return build_in_process(order, draft, stop)
+                return builder.build(draft, plan)
 
             def publish(fill: Fill) -> Generation:
                 return self._generations.publish(
@@ -131,7 +138,7 @@ class Publisher:
                 )
 
             try:
-                if aside and earlier and earlier.path.exists():
+                if stop and not stop.is_set() and earlier and earlier.path.exists():
                     with explained(self._store):
                         self._last = self._background_build(publish).run(build, earlier)
                 else:
@@ -141,19 +148,19 @@ class Publisher:
                 raise
             return self._last
 
-    def build_in_full(self, draft: Draft) -> ItemIndexMetadata:
-        """Fill `draft` from the latest commit of a store that has learned something, and publish nothing."""
-        catalog = self._catalogs.get()
+    def build(self, order: BuildOrder, draft: Draft) -> ItemIndexMetadata:
+        """Fill `draft` for another process, and publish nothing. Rows may be newer than its snapshot."""
         with self._reading() as reader:
             settle(reader)
-            snapshot = _snapshot(reader, catalog)
-            assert snapshot
-            return self._builder(reader, catalog, snapshot).build_in_full(draft)
+            builder = self._builder(reader, self._catalogs.get(), order.snapshot)
+            changed = np.frombuffer(order.changed, np.uint64)
+            plan = builder.plan(Generation(Path(order.earlier), 0), changed) if order.earlier else None
+            return builder.build(draft, plan)
 
-    def try_publishing(self, *, aside: bool = False) -> None:
+    def try_publishing(self, stop: threading.Event | None = None) -> None:
         """A failure is logged, once, and the last generation goes on being served."""
         try:
-            if self.publish(aside=aside):
+            if self.publish(stop=stop):
                 self._complaint.drop()
         except GyrecError as error:
             self._complaint.make(error)
@@ -173,10 +180,16 @@ class Publisher:
             pause = 0.0
             while not _follow(reader, stop, pause):
                 started = time.monotonic()
-                self.try_publishing(aside=True)
+                self.try_publishing(stop)
                 took = time.monotonic() - started
                 # Until there is a first generation, nothing is served at all.
                 pause = max(self._settings.interval - took if self._generations.numbers() else 0, LEAST_PAUSE)
+
+    def finish(self) -> None:
+        """Publish the last commit of a trainer that is stopping, unless that takes a large build."""
+        stop = threading.Event()
+        stop.set()
+        self.try_publishing(stop)
 
     def _background_build(self, publish: Callable[[Fill], Generation]) -> BackgroundBuild:
         def patch(base: Generation, noted: list[Keys], draft: Draft) -> ItemIndexMetadata:

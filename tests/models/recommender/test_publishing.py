@@ -1,5 +1,7 @@
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from subprocess import Popen
 
 import numpy as np
 import polars as pl
@@ -11,7 +13,7 @@ from gyrec.errors import StoreError
 from gyrec.indexer import background_build
 from gyrec.indexer.items.builder import ItemBuilder, check
 from gyrec.indexer.items.metadata import ItemIndexMetadata, ModelSnapshot
-from gyrec.models.recommender import publishing
+from gyrec.models.recommender import build_process, publishing
 from gyrec.models.recommender.publishing import Publisher
 from gyrec.ranking.scoring import Weights
 from gyrec.rules.attributes import keys_of
@@ -69,7 +71,7 @@ def test_old_generations_are_pruned_under_a_reader_that_goes_on(shop):
 
 
 def test_new_items_are_served_during_a_long_build_and_after_it(shop, monkeypatch):
-    begun, released, build = threading.Event(), threading.Event(), ItemBuilder.build_in_full
+    begun, released, build = threading.Event(), threading.Event(), ItemBuilder.build
 
     def held(*arguments):
         begun.set()
@@ -80,12 +82,12 @@ def test_new_items_are_served_during_a_long_build_and_after_it(shop, monkeypatch
         shop.recommender.refresh()
         return {item for item in shop.recommender.recommend(["ann"], 1000).ids if item.startswith("new")}
 
-    monkeypatch.setattr(ItemBuilder, "build_in_full", held)
+    monkeypatch.setattr(ItemBuilder, "build", held)
     monkeypatch.setattr(background_build, "PATIENCE_SECONDS", 0.01)
     click(shop.writer, [("bob", "new first")])
     later = set()
     with ThreadPoolExecutor(1) as thread:
-        building = thread.submit(shop.publisher.publish, aside=True)
+        building = thread.submit(shop.publisher.publish, stop=threading.Event())
         try:
             begun.wait()
             for number in range(KEPT):  # so that what the build started from is pruned
@@ -96,22 +98,48 @@ def test_new_items_are_served_during_a_long_build_and_after_it(shop, monkeypatch
             released.set()
     assert building.result().number == KEPT + 2
     assert offered() == later | {"new first"}
-    assert shop.publisher.publish(aside=True).metadata(ItemIndexMetadata).snapshot.events == KEPT + 2
+    assert (
+        shop.publisher.publish(stop=threading.Event()).metadata(ItemIndexMetadata).snapshot.events == KEPT + 2
+    )
     assert offered() == later | {"new first"} and not list((shop.store / "scratch").iterdir())
 
 
 def test_a_large_build_beside_the_trainer_is_made_by_another_process(shop, monkeypatch):
-    shop.advance()
+    plant(shop.writer, range(2000))
+    publisher = Publisher(shop.store, IndexSettings(exact_items=1000))
+    [segment] = publisher.publish(always=True).metadata(ItemIndexMetadata).segments
     monkeypatch.setattr(publishing, "MOST_BUILT_HERE", 0)
-    monkeypatch.setattr(ItemBuilder, "build_in_full", None)
+    monkeypatch.setattr(ItemBuilder, "build", None)
     click(shop.writer, [("bob", "new")])
-    number = shop.publisher.publish(aside=True).number
-    shop.recommender.refresh()
-    assert "new" in shop.recommender.recommend(["ann"], 1000).ids
+    publisher.note(keys_of(["new"]), shop.writer.store.commits)
+    updated = publisher.publish(stop=threading.Event())
+    assert [each.rows for each in updated.metadata(ItemIndexMetadata).segments] == [segment.rows, 1]
     plant(shop.writer, [1], vectors=np.full((1, DIM), np.nan))
     with pytest.raises(UnfitError, match="not finite"):
-        shop.publisher.publish(aside=True)
-    assert shop.served() == number and not list((shop.store / "scratch").iterdir())
+        shop.publisher.publish(stop=threading.Event())
+    assert shop.served() == updated.number and not list((shop.store / "scratch").iterdir())
+
+
+def test_stopping_gives_up_a_large_build_and_begins_no_other(shop, monkeypatch, caplog):
+    stop = threading.Event()
+    started = []
+
+    def never_ending(_, **options):
+        started.append(Popen(["cat"], **options))
+        stop.set()
+        return started[-1]
+
+    monkeypatch.setattr(publishing, "MOST_BUILT_HERE", 0)
+    monkeypatch.setattr(build_process.subprocess, "Popen", never_ending)
+    click(shop.writer, [("bob", "new")])
+    shop.publisher.keep_publishing(stop)
+    shop.publisher.finish()
+    assert [process.returncode for process in started] == [-signal.SIGKILL]
+    assert caplog.messages == [build_process.GIVEN_UP]
+    assert shop.served() == 1 and not list((shop.store / "scratch").iterdir())
+    monkeypatch.undo()
+    shop.publisher.finish()
+    assert shop.generations.current().metadata(ItemIndexMetadata).items == ITEMS + 1
 
 
 def test_a_kill_between_a_build_and_the_news_of_its_commit_loses_no_item(shop):
