@@ -43,6 +43,11 @@ class Journal:
         self.open = self.durable + 1
         """The number of the commit that will carry changes made now."""
 
+    @property
+    def is_writing(self) -> bool:
+        """Whether the last commit is not in the database yet."""
+        return self.durable < self.open - 1
+
     def get(self, keys: list[bytes]) -> list[bytes | None]:
         """The latest values of keys that are not rows, committed or not. It waits for no commit."""
         unwritten = self._unwritten  # before the database is read, in case that commit ends meanwhile

@@ -19,7 +19,7 @@ import polars as pl
 import xxhash
 from numpy.typing import NDArray
 
-from ..arrays import Field, Keys
+from ..arrays import Field, Ints, Keys
 from .database import SCAN_BYTES, Change, Database
 
 Names = NDArray[np.object_]
@@ -231,15 +231,19 @@ class Changed(NamedTuple):
     names: Names
     columns: dict[str, NDArray[Any]]
 
+    def rows(self, places: Ints | slice) -> Rows:
+        """Those at these places of the copy."""
+        keys = self.keys[places]
+        fields = np.empty(len(keys), self.table.dtype)
+        for name, column in self.columns.items():
+            fields[name] = column[places]
+        return Rows(keys, self.names[places], fields)
+
     def chunks(self) -> Iterator[list[Change]]:
         """The rows as changes to the database. It is lazy, to leave the work to the commit thread."""
         for start in range(0, len(self.keys), CHUNK_ROWS):
-            span = slice(start, start + CHUNK_ROWS)
-            fields = np.empty(len(self.keys[span]), self.table.dtype)
-            for name, column in self.columns.items():
-                fields[name] = column[span]
-            values = as_values(fields, self.names[span])
-            yield list(zip(self.table.disk_keys(self.keys[span]), values, strict=True))
+            rows = self.rows(slice(start, start + CHUNK_ROWS))
+            yield list(zip(self.table.disk_keys(rows.keys), as_values(rows.fields, rows.names), strict=True))
 
 
 def as_values(fields: NDArray[np.void], names: Iterable[bytes]) -> Iterator[bytes]:

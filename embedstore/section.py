@@ -40,8 +40,7 @@ class Section(StoredSection):
         self._journal = journal
 
     def get(self, key: str) -> bytes | None:
-        self._journal.await_write()
-        return self._journal.pending.get(self.prefix + key.encode(), super().get(key))
+        return self.get_many([key])[0]
 
     def get_many(self, keys: list[str]) -> list[bytes | None]:
         """The value of each key, or None. It waits for no commit."""
@@ -66,7 +65,10 @@ class Section(StoredSection):
         self.put(key, msgspec.json.encode(value))
 
     def save_later(self, key: str, value: Callable[[], object]) -> None:
-        """As `save`, for state that the store's worker changes: `value` is called after the steps so far."""
+        """As `save`, for state that the store's worker changes: `value` is called after the steps so far.
+
+        Until then, the earlier value is read back.
+        """
         pending = self._journal.pending
         name = self.prefix + key.encode()
         self._journal.worker.submit(lambda: pending.update({name: msgspec.json.encode(value())}))

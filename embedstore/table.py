@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ..arrays import Ints, Keys, distinct
+from ..arrays import Ints, Keys, distinct, match
 from ..config.store import Limits
 from .admission import AdmissionSketch
 from .cache import RowCache, Slots, stamp
@@ -44,6 +44,9 @@ class Table:
         self.hits = self.misses = self.changed = 0
         self.lent: set[str] = set()
         """The fields that the store's worker writes. In rows that are not fresh, nobody else may."""
+        self._last_commit: Changed | None = None
+        self._copied = 0
+        """The last commit whose copy of the rows is whole."""
         self._sketch = None
         if limits.admit_after > 1:
             self._sketch = AdmissionSketch(Section(journal, f"{stored.name}.admission"), limits.admit_after)
@@ -85,7 +88,7 @@ class Table:
         self.hits += len(keys) - len(missed)
         self.misses += len(missed)
         if len(missed):
-            self._add(self.stored.fetch(distinct(keys[missed])).rows)
+            self._load(distinct(keys[missed]))
             slots[missed] = self.cache.lookup(keys[missed])
         return slots
 
@@ -131,8 +134,24 @@ class Table:
         self.changed = 0
         slots = slots[np.argsort(self.cache.keys[slots])]
         columns = self.cache.copy(self.cache.columns.keys() - self.lent, slots)
-        self._journal.worker.submit(lambda: columns.update(self.cache.copy(self.lent, slots)))
-        return Changed(self.stored, self.cache.keys[slots], self.cache.names[slots], columns)
+        number = self._journal.open
+
+        def copy_lent() -> None:
+            columns.update(self.cache.copy(self.lent, slots))
+            self._copied = number
+
+        self._journal.worker.submit(copy_lent)
+        self._last_commit = Changed(self.stored, self.cache.keys[slots], self.cache.names[slots], columns)
+        return self._last_commit
+
+    def _load(self, keys: Keys) -> None:
+        """Bring in those of these rows that exist: from the commit being written, or from the disk."""
+        if self._last_commit and self._journal.is_writing:
+            places, held = match(self._last_commit.keys, keys)
+            if held.any():
+                self._add(self._last_commit.rows(places[held]))
+                keys = keys[~held]
+        self._add(self.stored.fetch(keys).rows)
 
     def _resolve(self, names: Names) -> tuple[Keys, Slots]:
         """Keys that no other id holds or claims, and their slots. Ids are compared, not just their hashes."""
@@ -162,10 +181,9 @@ class Table:
         return self.cache.add(rows, self._journal.worker.step)
 
     def _make_room(self, needed: int) -> None:
-        """Drop the least recently asked-for rows that are safely on disk."""
+        """Drop the least recently asked-for rows that a commit has copied."""
         if len(spare := self._spare()) < needed:
             self._journal.worker.wait()  # the arrays may have to grow, and so move
-            self._journal.await_write()
             spare = self._spare()
         count = needed + self.cache.capacity // DROP_SHARE
         if count < len(spare):
@@ -173,10 +191,10 @@ class Table:
         self.cache.drop(spare)
 
     def _spare(self) -> Slots:
-        """The slots that no unfinished step needs, and whose rows are durable."""
+        """The slots that no unfinished step needs, and whose last change a commit has copied."""
         slots = self.cache.occupied()
         idle = self.cache.step[slots] < self._journal.worker.earliest_step()
-        return slots[idle & (self.cache.commit[slots] <= self._journal.durable)]
+        return slots[idle & (self.cache.commit[slots] <= self._copied)]
 
 
 def _next_key(key: int) -> int:

@@ -1,5 +1,14 @@
 import subprocess
 import sys
+import threading
+
+import numpy as np
+import polars as pl
+
+from gyrec.config.store import StoreSettings
+from gyrec.embedstore.database import Primary
+from gyrec.embedstore.store import Store
+from tests.running import PATIENCE_SECONDS
 
 PEAK_OF_EMPTY_CACHES = """
 import numpy as np
@@ -19,3 +28,33 @@ print(resident() - before)
 
 def test_an_empty_cache_takes_no_memory_in_a_process_that_has_had_others():
     assert int(subprocess.check_output([sys.executable, "-c", PEAK_OF_EMPTY_CACHES])) < 5 << 20
+
+
+def test_learning_goes_on_within_the_budget_while_a_commit_is_held_up(tmp_path, monkeypatch):
+    released = threading.Event()
+    write = Primary.write
+    with Store(tmp_path, StoreSettings(memory="1MB")) as store:
+        monkeypatch.setattr(
+            Primary, "write", lambda *arguments: released.wait(PATIENCE_SECONDS) and write(*arguments)
+        )
+        table = store.table("users", [("own", "<i8", ()), ("lent", "<f4", (1000,))], 1.0)
+        table.lent = {"lent"}
+        capacity = table.cache.capacity
+        ids = pl.Series(np.arange(capacity)).cast(pl.String)
+        admitted = table.admit(ids, 0)
+        table["own"][admitted.slots] = np.arange(capacity)
+        store.end_step(lambda: table["lent"].fill(7))
+        store.section("notes").put("note", b"new")
+        store.commit()
+        try:
+            table.admit("other" + ids[:20], 0)  # they take the slots of rows that are not on the disk yet
+            store.end_step()
+            gone = np.flatnonzero(table.cache.lookup(admitted.keys) < 0)
+            slots = table.find(admitted.keys[gone])
+            assert (
+                len(gone) >= 20 and (table["own"][slots] == gone).all() and (table["lent"][slots] == 7).all()
+            )
+            assert store.section("notes").get("note") == b"new"
+            assert table.cache.capacity == capacity and store.commits == 0
+        finally:
+            released.set()
