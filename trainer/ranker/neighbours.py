@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ...arrays import Floats, Ints, Keys
 from ...arrays.compiling import jit
+from ...arrays.simd import prefetch
 from ...embedstore.cache import Slots
 from ...embedstore.table import Table
 from ...ranking.maths import compiled
@@ -18,6 +19,10 @@ from ...stream.pairs import Covisits
 
 Weights = NDArray[np.uint16]
 SET = 16
+PLACE_BYTES = 8
+"""Of a neighbour's key, and of its weights."""
+AHEAD = 8
+"""The sets of a co-visit are prefetched this many co-visits before it is counted."""
 LARGEST = 2**16 - 1
 RELATION_COUNT = len(RELATIONS)
 FADING_PERIOD_MS = 30 * 86_400_000
@@ -66,6 +71,12 @@ def _count(
     amounts = np.empty(RELATION_COUNT, np.int64)
     added = covisits.weights
     for pair, came_first in enumerate(covisits.came_first):
+        later = min(pair + AHEAD, len(own) - 1)
+        if own[later] >= 0 and others[later] >= 0:
+            if own[later] & mask == part:
+                _prefetch_set(neighbours, weights, own[later], keys[others[later]])
+            if others[later] & mask == part:
+                _prefetch_set(neighbours, weights, others[later], keys[own[later]])
         first = own[pair] if came_first else others[pair]
         second = others[pair] if came_first else own[pair]
         if first < 0 or second < 0:
@@ -85,6 +96,19 @@ def _count(
 
 
 @_uncounted
+def _set_of(key: np.uint64) -> int:
+    """The first of the places where this neighbour can lie."""
+    return int(np.int64(key >> np.uint64(20))) % (NEIGHBOURS // SET) * SET
+
+
+@_uncounted
+def _prefetch_set(neighbours: Keys, weights: Weights, item: int, key: np.uint64) -> None:
+    offset = (item * NEIGHBOURS + _set_of(key)) * PLACE_BYTES
+    prefetch(np.int64(neighbours.ctypes.data) + offset, SET * PLACE_BYTES)
+    prefetch(np.int64(weights.ctypes.data) + offset, SET * PLACE_BYTES)
+
+
+@_uncounted
 def _add_to_totals(totals: Floats, item: int, amounts: Ints) -> None:
     for relation in range(RELATION_COUNT):
         totals[item, relation] = max(totals[item, relation] + np.float32(amounts[relation] / UNIT), 0)
@@ -93,7 +117,7 @@ def _add_to_totals(totals: Floats, item: int, amounts: Ints) -> None:
 @_uncounted
 def _add(neighbours: Keys, weights: Weights, item: int, key: np.uint64, amounts: Ints) -> None:
     """Add to a neighbour's weights. A new one takes the place of the lightest, if it outweighs that."""
-    first = int(np.int64(key >> np.uint64(20))) % (NEIGHBOURS // SET) * SET
+    first = _set_of(key)
     place = _place_of(neighbours, item, first, key)
     incoming = amounts[LATER] + amounts[EARLIER] + amounts[BASKET]
     if incoming < 0:
