@@ -16,10 +16,13 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.registry import CPUDispatcher
+
+from . import linking
+from .linking import CalleeCompiler, KernelCompiler
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 _PACKAGE = __name__.partition(".")[0]
-_NO_C_CALLER: dict[str, Any] = {"no_cfunc_wrapper": True}  # the wrapper only costs time to compile
 
 
 def jit(**options: Any) -> Callable[[Kernel], Kernel]:
@@ -27,14 +30,38 @@ def jit(**options: Any) -> Callable[[Kernel], Kernel]:
 
     Where no cache folder can be written, each process compiles the kernels for itself.
     """
+    options.pop("forceinline", None)
 
-    def compile_lazily(function: Kernel) -> Kernel:
-        dispatcher: Any = numba.njit(**options, **_NO_C_CALLER)(function)
-        with suppress(RuntimeError):  # numba found no folder to write to
-            dispatcher._cache = _KernelCache(function, options)
-        return dispatcher
+    def compile_lazily(function: Any) -> Any:
+        return _Kernel(function, options)
 
     return compile_lazily
+
+
+class _CachedDispatcher(CPUDispatcher):
+    def __init__(self, function: Any, options: dict[str, Any], compiler: type[KernelCompiler]) -> None:
+        super().__init__(function, {}, {"nopython": True, "no_cfunc_wrapper": True, **options}, compiler)
+        with suppress(RuntimeError):  # numba found no folder to write to
+            self._cache = _KernelCache(function, options)
+
+
+class _Kernel(_CachedDispatcher):
+    """What Python calls. Where another kernel names it, numba is given its `callee` instead."""
+
+    def __init__(self, function: Any, options: dict[str, Any]) -> None:
+        self.callee = _CachedDispatcher(function, options | {"no_cpython_wrapper": True}, CalleeCompiler)
+        super().__init__(function, options, KernelCompiler)
+
+    @property
+    def _numba_type_(self) -> Any:
+        return self.callee._numba_type_
+
+    def compile(self, signature: Any) -> Any:
+        return super().compile(signature)
+
+    # CPython maps and unmaps memory each time its frames cross the end of a 16 KB chunk, which cost a fifth
+    # of the compiler's time. One large frame gets a chunk with room for all that it calls.
+    compile.__code__ = compile.__code__.replace(co_stacksize=2**17)
 
 
 class _KernelCache(FunctionCache):
@@ -55,7 +82,8 @@ class _KernelCache(FunctionCache):
             super().save_overload(signature, compiled)
 
     def _select_file(self, signature: Any) -> None:
-        parts = [self._options, *_argument_layout(signature), *_dependencies(self._py_func, set())]
+        parts = [self._options, _file_digest(linking.__file__), *_argument_layout(signature)]
+        parts += _dependencies(self._py_func, set())
         digest = hashlib.blake2b(repr(parts).encode(), digest_size=8).hexdigest()
         self._cache_file = IndexDataCacheFile(
             self._cache_path, f"{self._impl.filename_base}.{digest}", digest

@@ -4,11 +4,12 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
+import numpy as np
+import pytest
 from numba.core.caching import CacheImpl
 
-from gyrec.arrays import compiling
+from gyrec.arrays import compiling, linking
 
 CALLEE = """
 from typing import NamedTuple
@@ -17,7 +18,7 @@ OFFSET = {offset}
 class Pair(NamedTuple):
     {first}: int
     {second}: int
-@jit(inline="always")
+@jit()
 def scaled(x):
     return {factor} * x
 """
@@ -34,7 +35,8 @@ print(kernel(Pair(a=1, b=5)), len(kernel.stats.cache_hits))
 
 def test_a_change_in_another_file_is_compiled_and_no_change_is_not(tmp_path):
     (package := tmp_path / "package").mkdir()
-    shutil.copy(Path(compiling.__file__), package)
+    for module in (compiling, linking):
+        shutil.copy(module.__file__, package)
     (package / "caller.py").write_text(CALLER)
 
     def run(**source):
@@ -78,3 +80,27 @@ def test_a_kernel_runs_where_no_cache_folder_can_be_written(monkeypatch):
         return 2 * x
 
     assert doubled(21) == 42 and doubled.stats.cache_path is None
+
+
+@pytest.mark.parametrize("most_inlined", [0, 10**6])
+def test_a_function_serves_kernels_and_python_whether_it_is_inlined_or_not(
+    most_inlined, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(linking, "MOST_INLINED", most_inlined)
+    monkeypatch.setattr("numba.core.config.CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(compiling._KernelCache, "save_overload", lambda *_: None)
+
+    @compiling.jit()
+    def tail(values, start=1):
+        if start > len(values):
+            raise IndexError("past the end")
+        return values[start:]
+
+    @compiling.jit()
+    def kernel(values):
+        return tail(tail(values))
+
+    assert kernel(np.arange(4)).tolist() == [2, 3] and not tail.signatures
+    with pytest.raises(IndexError, match="past the end"):
+        kernel(np.arange(1))
+    assert tail(np.arange(4), 3).tolist() == [3]
