@@ -287,17 +287,22 @@ def _options(memory: int, max_open_files: int) -> rocksdict.Options:
     blocks.set_index_type(rocksdict.BlockBasedIndexType.two_level_index_search())
     blocks.set_partition_filters(True)
     blocks.set_pin_top_level_index_and_filter(True)
+    blocks.set_pin_l0_filter_and_index_blocks_in_cache(True)  # every read asks each of these files
 
     options = rocksdict.Options(raw_mode=True)  # any other mode unpickles
     options.create_if_missing(False)
     options.set_block_based_table_factory(blocks)
     options.set_compression_type(rocksdict.DBCompressionType.none())  # vectors do not compress
-    options.set_level_zero_file_num_compaction_trigger(8)
+    # A live stream's commit is a small file that spans every key, and merging such files rewrites the whole
+    # first level. So that level is small, and many files are merged at once.
+    options.set_level_zero_file_num_compaction_trigger(12)
+    options.set_max_bytes_for_level_base(32 * MB)
+    options.set_max_bytes_for_level_multiplier(5)
     options.set_write_buffer_size(_write_buffer_bytes(memory))
     options.set_max_write_buffer_number(2)
     options.set_max_open_files(max_open_files)
-    # Each level holds ten times the bytes of the one above. With larger files, their number grows far slower.
-    options.set_target_file_size_multiplier(4)
+    # With larger files in the larger levels, their number grows far slower than the store.
+    options.set_target_file_size_multiplier(2)
     options.set_wal_recovery_mode(rocksdict.DBRecoveryMode.tolerate_corrupted_tail_records())
     options.set_max_log_file_size(MB)
     options.set_keep_log_file_num(2)
