@@ -10,6 +10,7 @@ import numpy as np
 from llvmlite import binding, ir
 from numba.core import cgutils
 from numba.extending import intrinsic
+from numpy.typing import NDArray
 
 from . import Floats
 from .compiling import jit
@@ -21,17 +22,21 @@ WIDEST_TILE = 4 * LANES if binding.get_host_cpu_features().get("avx512f") else L
 TILE_ROWS = 6
 BLOCK = 8
 CACHE_LINE = 64
+Factors = NDArray[np.float32] | NDArray[np.int32]
 _FLOAT = ir.FloatType()
 _INT = ir.IntType(32)
 
 
 @jit(nogil=True)
-def multiply(left: Floats, right: Floats, product: Floats) -> None:
+def multiply(left: Factors, right: Factors, product: Floats) -> None:
     """Write `left @ right` to the first rows of `product`.
 
     All are float32 matrices. `left` may be transposed; the rows of the others must be contiguous. Up to a few
     hundred rows this is faster than BLAS, which first copies its operands. A row's result does not depend on
     the other rows.
+
+    `left` and `right` may instead both be int32, with two 16-bit integers in each element. Elements then
+    multiply as vectors of two, which takes half the time. The sums must fit in 32 bits.
     """
     width = right.shape[1]
     done = 0
@@ -73,22 +78,41 @@ def transposed(matrix: Floats) -> Floats:
 @jit(nogil=True, forceinline=True)
 def prefetch(address: int, size: int) -> None:
     """Begin to bring the `size` bytes at `address` into the cache. No address is an error."""
-    for line in range(address & -CACHE_LINE, address + size, CACHE_LINE):
-        _prefetch_line(line)
+    for offset in range(0, size, CACHE_LINE):  # as often for any address, so that the loop's end is predicted
+        _prefetch_line(address + offset)
+    _prefetch_line(address + size - 1)
+
+
+def pair_products(builder: Any, left: Any, right: Any) -> Any:
+    """Emit the 32-bit products of two vectors of small integers, with each two neighbours added up.
+
+    Processors have one instruction for that.
+    """
+    count = left.type.count
+    products = builder.mul(*(builder.sext(side, ir.VectorType(_INT, count)) for side in (left, right)))
+    return builder.add(*evens_and_odds(builder, products, products, count))
+
+
+def evens_and_odds(builder: Any, first: Any, second: Any, count: int) -> list[Any]:
+    """Emit the even and the odd ones of the first `count` lanes of two vectors that are laid end to end."""
+    lanes = ir.VectorType(_INT, count // 2)
+    return [builder.shuffle_vector(first, second, lanes(list(range(odd, count, 2)))) for odd in (0, 1)]
 
 
 def _tile_of(columns: int) -> Any:
     """An intrinsic that computes `TILE_ROWS` rows and so many `columns` of a product, from a corner on."""
 
     def typed(context: Any, left: Any, right: Any, product: Any, row: Any, column: Any) -> Any:
-        if {left.dtype, right.dtype, product.dtype} != {
-            numba.float32
-        } or "F" in right.layout + product.layout:
+        is_typed = left.dtype == right.dtype in (numba.float32, numba.int32)
+        if not is_typed or product.dtype != numba.float32 or "F" in right.layout + product.layout:
             return None
         return numba.void(left, right, product, numba.intp, numba.intp), emit
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        vector = ir.VectorType(_FLOAT, columns)
+        element = context.get_value_type(signature.args[0].dtype)
+        vector = ir.VectorType(element, columns)
+        floats = ir.VectorType(_FLOAT, columns)
+        halves = ir.VectorType(ir.IntType(16), 2 * columns)
         left, right, product = (
             context.make_array(kind)(context, builder, argument)
             for kind, argument in zip(signature.args[:3], arguments, strict=False)
@@ -109,11 +133,16 @@ def _tile_of(columns: int) -> Any:
         with cgutils.for_range(builder, depth) as loop:
             factors = builder.load(at(right, loop.index, column, vector), align=4)
             for row, total in zip(rows, sums, strict=True):
-                scalar = _broadcast(builder, builder.load(at(left, row, loop.index, _FLOAT)), vector)
-                term = builder.fmul(scalar, factors, flags=["contract"])
-                builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
+                scalar = _broadcast(builder, builder.load(at(left, row, loop.index, element)), vector)
+                if element == _FLOAT:
+                    term = builder.fmul(scalar, factors, flags=["contract"])
+                    builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
+                else:
+                    pairs = (builder.bitcast(side, halves) for side in (scalar, factors))
+                    builder.store(builder.add(builder.load(total), pair_products(builder, *pairs)), total)
         for row, total in zip(rows, sums, strict=True):
-            builder.store(builder.load(total), at(product, row, column, vector), align=4)
+            value = builder.load(total) if element == _FLOAT else builder.sitofp(builder.load(total), floats)
+            builder.store(value, at(product, row, column, floats), align=4)
 
     return intrinsic(typed)
 

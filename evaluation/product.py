@@ -16,7 +16,8 @@ from ..models.recommender.model import recommender_among
 from ..models.recommender.publishing import Publisher
 from ..pipeline.writer import Writer
 from ..rules.attributes import keys_of
-from ..serving.recommender import Answers, StoreRecommender
+from ..serving.answers import Answers
+from ..serving.recommender import StoreRecommender
 from ..serving.stock import Filter
 from ..stream.batch import BATCH_EVENTS, Batch, empty_batch
 from .split import EVER, during, positions_of

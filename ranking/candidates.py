@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Ints, Keys, Mask
+from ..arrays.addresses import borrowed
 from .items import Items
 from .maths import borrowing, compiled, f32, largest, probe
 from .neighbourhood import entry_of
@@ -66,6 +67,8 @@ def propose_one(
     served. If it is empty, keys are proposed without looking for their rows, which the trainer has yet to
     fetch.
     """
+    items = borrowed(items)
+    state = borrowed(state)
     profile = state.profile
     neighbourhood = state.neighbourhood
     votes = neighbourhood.votes.copy()

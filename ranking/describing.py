@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Floats, Ints, Keys
+from ..arrays.addresses import borrowed
 from ..arrays.simd import LANES, multiply
 from .features import COSINE_SCALE, FEATURES, GAINS, LOGIT_SCALE, WIDTH
 from .items import (
@@ -62,6 +63,9 @@ FORGOTTEN_SECONDS = 14 * 86_400
 """An item that has not been shown for so long starts afresh. Otherwise it would never be shown again."""
 BLOCK = 12
 """While the cosines of so many candidates are computed, the rows of the next ones come from memory."""
+INTEGER_LENGTH = f32(32_000)
+"""The length of a unit vector in 16-bit integers."""
+PER_PRODUCT = 1 / INTEGER_LENGTH**2
 PADDED_GAINS = np.pad(GAINS, (0, -len(GAINS) % LANES))[:WIDTH]
 """With zeros for some plain features, so that it fills whole vector registers."""
 
@@ -86,10 +90,12 @@ def describe(items: Items, requests: Requests, proposed: Keys) -> Candidates:
     candidates = room_for(len(proposed), int(np.count_nonzero(proposed)))
     starts = candidates.starts
     for request in range(len(proposed)):
-        state = state_of(items, requests, request)
-        starts[request + 1] = describe_one(
-            items, requests, request, state, proposed[request], candidates, starts[request]
-        )
+        starts[request + 1] = starts[request]
+        if np.count_nonzero(proposed[request]):
+            state = state_of(items, requests, request)
+            starts[request + 1] = describe_one(
+                items, requests, request, state, proposed[request], candidates, starts[request]
+            )
     end = starts[-1]
     return Candidates(
         starts,
@@ -125,6 +131,10 @@ def describe_one(
     start: int,
 ) -> int:
     """Write the candidates of one request to `candidates`, from place `start` on. Returns where they end."""
+    items = borrowed(items)
+    requests = borrowed(requests)
+    state = borrowed(state)
+    candidates = borrowed(candidates)
     index, count = _distinct(proposed, candidates.keys[start:])
     end = start + count
     keys = candidates.keys[start:end]
@@ -212,18 +222,18 @@ def _latest_taken(profile: Profile) -> np.void:
 def _add_cosines(items: Items, state: UserState, rows: Ints, records: Records) -> None:
     cosines = _cosines(items, rows, state.directions)
     for place, record in enumerate(records):
-        record.own = COSINE_SCALE * cosines[place, OWN]
-        record.recent = COSINE_SCALE * cosines[place, RECENT]
-        record.context = COSINE_SCALE * cosines[place, CONTEXT]
-        record.fast = COSINE_SCALE * cosines[place, FAST]
-        record.overall = COSINE_SCALE * cosines[place, OVERALL]
-        record.last = COSINE_SCALE * cosines[place, FIRST_ITEM]
+        record.own = COSINE_SCALE * PER_PRODUCT * cosines[place, OWN]
+        record.recent = COSINE_SCALE * PER_PRODUCT * cosines[place, RECENT]
+        record.context = COSINE_SCALE * PER_PRODUCT * cosines[place, CONTEXT]
+        record.fast = COSINE_SCALE * PER_PRODUCT * cosines[place, FAST]
+        record.overall = COSINE_SCALE * PER_PRODUCT * cosines[place, OVERALL]
+        record.last = COSINE_SCALE * PER_PRODUCT * cosines[place, FIRST_ITEM]
     if not len(state.sample):
         return
     # Each loop does one thing to whole rows, so that it runs in vector registers.
     flat = cosines.reshape(-1)
     for k in range(len(flat)):
-        flat[k] = exp(FOCUS * flat[k])
+        flat[k] = exp(FOCUS * PER_PRODUCT * flat[k])
     shares = np.zeros(cosines.shape[1], f32)
     for k in range(len(state.sample)):
         shares[FIRST_ITEM + k] = 1 / len(state.sample)
@@ -241,21 +251,45 @@ def _add_cosines(items: Items, state: UserState, rows: Ints, records: Records) -
 
 @compiled
 def _cosines(items: Items, rows: Ints, directions: Floats) -> Floats:
-    """For each of the `rows`, its products with the `directions`, padded with zeros to whole registers."""
-    width = (len(directions) + LANES - 1) // LANES * LANES
-    columns = np.zeros((items.dim, width), f32)
+    """For each of the `rows`, its products with the `directions`, padded with zeros to whole registers.
+
+    They are taken in 16-bit integers, which is twice as fast and right to about 5e-4. So they are too large
+    until they are multiplied by `PER_PRODUCT`.
+    """
     prefetch_rows(items.segments, rows[:BLOCK], items.dim)
-    for k in range(items.dim):
-        for direction in range(len(directions)):
-            columns[k, direction] = directions[direction, k]
-    units = np.empty((BLOCK, items.dim), f32)
+    width = (len(directions) + LANES - 1) // LANES * LANES
+    depth = (items.dim + 1) // 2
     cosines = np.empty((len(rows), width), f32)
+    pairs = np.zeros((max(width, BLOCK), depth), np.int32)
+    _fill_cosines(
+        items, rows, directions, pairs, pairs.view(np.int16), np.empty((depth, width), np.int32), cosines
+    )
+    return cosines
+
+
+@borrowing
+def _fill_cosines(
+    items: Items,
+    rows: Ints,
+    directions: Floats,
+    pairs: NDArray[np.int32],
+    integers: NDArray[np.int16],
+    columns: NDArray[np.int32],
+    cosines: Floats,
+) -> None:
+    """`pairs` and `integers` are two views of room for some vectors. `columns` is room for the directions."""
+    for direction in range(len(directions)):
+        for k in range(items.dim):
+            integers[direction, k] = directions[direction, k] * INTEGER_LENGTH
+    for first in range(0, columns.shape[1], LANES):
+        for k in range(len(columns)):
+            for lane in range(LANES):
+                columns[k, np.uint64(first + lane)] = pairs[np.uint64(first + lane), k]
     for first in range(0, len(rows), BLOCK):
         block = rows[first : first + BLOCK]
-        gather_directions(items, block, units)
+        gather_directions(items, block, integers, INTEGER_LENGTH)
         prefetch_rows(items.segments, rows[first + BLOCK : first + 2 * BLOCK], items.dim)
-        multiply(units[: len(block)], columns, cosines[first:])
-    return cosines
+        multiply(pairs[: len(block)], columns, cosines[first:])
 
 
 @borrowing
@@ -303,9 +337,8 @@ def _add_counts(
             record.goals = outcomes[GOALS * LIVES + MONTH] * left[MONTH, place]
             valued = outcomes[VALUED * LIVES + YEAR]
             if valued > 0 and mean_value:
-                record.item_value = (
-                    outcomes[VALUE_SUM * LIVES + YEAR] / valued - mean_value
-                ) / STEPS_PER_DOUBLING
+                value = outcomes[VALUE_SUM * LIVES + YEAR] / valued
+                record.item_value = (value - f32(mean_value)) / f32(STEPS_PER_DOUBLING)
 
 
 @compiled
@@ -344,7 +377,7 @@ def _add_ages(items: Items, rows: Ints, state: UserState, novelty: Floats, recor
         record.launched = 0 < latest < first_seen
 
 
-@compiled
+@borrowing
 def _first_seen(segments: NDArray[np.void], row: int) -> int:
     if row == NO_ROW:
         return 0
@@ -484,13 +517,13 @@ def _add_impressions(impressions: np.void, now: int, keys: Keys, records: Record
 
 @borrowing
 def _take_logarithms(features: Floats, records: Records) -> None:
-    for place, record in enumerate(records):
+    for place in range(len(features)):
         for k in range(len(PADDED_GAINS)):
             value = features[place, k]
             logged = log(f32(1) + PADDED_GAINS[k] * value)
             features[place, k] = logged if PADDED_GAINS[k] else value
-        # With its square, the best age for a repeat can lie anywhere.
-        record.age_squared = (record.age / 4) ** 2
+    for record in records:  # with its square, the best age for a repeat can lie anywhere
+        record.age_squared = record.age * record.age / f32(16)
 
 
 @borrowing

@@ -125,8 +125,8 @@ def segment_of(segments: NDArray[np.void], row: int) -> np.void:
 
 
 @borrowing
-def gather_directions(items: Items, rows: Ints, units: Floats) -> None:
-    """Write each row's unit vector to `units`: zero for -1, and for a row that has learned nothing."""
+def gather_directions(items: Items, rows: Ints, units: NDArray[Any], length: np.float32) -> None:
+    """Write each row's vector to `units`, at this `length`: zero for -1, or if it has learned nothing."""
     dim = items.dim
     segments = items.segments
     for i in range(len(rows)):
@@ -138,7 +138,7 @@ def gather_directions(items: Items, rows: Ints, units: Floats) -> None:
             vector = floats_at(segment["vector"], local, dim)
             square = dot(vector, vector)
             if square > 0 and (not segment["adagrad"] or floats_at(segment["adagrad"], local, 1)[0] > 0):
-                scale = f32(1) / np.sqrt(square)
+                scale = length / np.sqrt(square)
                 for k in range(dim):
                     unit[k] = vector[k] * scale
         if not scale:
@@ -151,6 +151,8 @@ def gather_embeddings(items: Items, rows: Ints) -> Floats:
     """The sequence encoder's embedding of each row: zero for an item that it has not rehearsed."""
     embeddings = np.empty((len(rows), EMBEDDING), f32)
     segments = items.segments
+    for row in rows:
+        prefetch(embedding_address(segments, row), 4 * EMBEDDING)
     for i in range(len(rows)):
         embedding = floats_at(embedding_address(segments, rows[i]), 0, EMBEDDING)
         for k in range(EMBEDDING):
@@ -182,6 +184,14 @@ def prefetch_rows(segments: NDArray[np.void], rows: Ints, dim: int) -> None:
             _prefetch_row(segment["first_seen"], local, 8)
             _prefetch_row(segment["covisits"], local, 4 * RELATION_COUNT)
             _prefetch_row(segment["sequence"], local, 4 * EMBEDDING)
+
+
+@borrowing
+def prefetch_vectors(segments: NDArray[np.void], rows: Ints, dim: int) -> None:
+    """Begin to load the vectors of these `rows`, none of which is -1."""
+    for row in rows:
+        segment = segment_of(segments, row)
+        _prefetch_row(segment["vector"], row - segment["start"], 4 * dim)
 
 
 @compiled

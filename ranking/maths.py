@@ -10,6 +10,8 @@ from ..arrays.compiling import jit
 f32 = np.float32
 HashIndex = NDArray[np.int32 | np.int16]
 """An open-addressing index into an array of keys. -1 is a free place, and its length is a power of two."""
+SORTING_ROOM = 64
+"""A loop over a multiple of this runs wholly in vector registers."""
 # A call that is not inlined reaches one copy of its function in the run that compiles, and another when
 # loaded from the cache. Under fastmath the two round differently, and the first run would not repeat.
 _OPTIONS = {"nogil": True, "fastmath": True, "error_model": "numpy", "forceinline": True}
@@ -95,3 +97,35 @@ def largest(values: Floats, count: int) -> Ints:
         ties -= code == edge
         found += np.uint64((code > edge) | ((code == edge) & (ties >= 0)))
     return places[:found]
+
+
+@compiled
+def best_first(scores: Floats, k: int) -> Ints:
+    """The places of the `k` best scores, best first. Equal scores keep their order."""
+    places = np.empty(len(scores), np.int64)
+    sort_places(scores, np.empty(len(scores) + SORTING_ROOM, np.int32), places)
+    return places[:k]
+
+
+@borrowing
+def sort_places(scores: Floats, room: NDArray[np.int32], places: Ints) -> None:
+    """Write the places of up to a few thousand `scores` to `places`, as `best_first` orders them.
+
+    Each one's rank is counted, which has no branch to mispredict. `room` is `SORTING_ROOM` longer than they.
+    """
+    count = len(scores)
+    padded = (count + SORTING_ROOM - 1) // SORTING_ROOM * SORTING_ROOM
+    for place in range(padded):
+        room[place] = -(2**31)
+    for place in range(count):  # as integers, even a NaN has its place
+        bits = f32(scores[place]).view(np.int32)
+        room[place] = bits if bits >= 0 else -(bits & 0x7FFFFFFF)
+        places[place] = -1
+    for place in range(count):
+        above = np.int32(0)
+        for other in range(padded):
+            above = np.int32(above + (room[other] > room[place]))
+        rank = np.uint32(above)
+        while places[rank] >= 0:
+            rank = np.uint32(rank + 1)
+        places[rank] = place

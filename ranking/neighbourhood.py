@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ..arrays import Floats, Ints, Keys
 from .items import Items, neighbours_of, prefetch_neighbours, weight_of
-from .maths import HashIndex, borrowing, compiled, f32, probe
+from .maths import HashIndex, borrowing, compiled, f32
 from .profile import Profile
 from .rows import BASKET, EARLIER, LATER, NEIGHBOURS, NEXT, RELATIONS
 
@@ -42,35 +42,52 @@ def neighbourhood_of(items: Items, profile: Profile, places: Ints, rows: Ints) -
     size = 16
     while size < PLACES_PER_NEIGHBOUR * room:
         size *= 2
-    index = np.full(size, -1, np.int16)
-    found = np.empty(room + 1, np.uint64)
-    votes = np.zeros(room + 1, f32)
-    entries = np.zeros((len(rows), NEIGHBOURS), np.uint16)
-    totals = np.empty((len(rows), RELATION_COUNT), f32)
+    index = np.zeros(size, np.int16)
+    roomy = Neighbourhood(
+        keys=np.empty(room + 1, np.uint64),
+        hash_index=index,
+        votes=np.zeros(room + 1, f32),
+        entries=np.zeros((len(rows), NEIGHBOURS), np.uint16),
+        totals=np.empty((len(rows), RELATION_COUNT), f32),
+    )
     shares = np.empty(NEIGHBOURS, f32)
-    segments = items.segments
-    taken = profile.taken
-    # The first entry stands for empty places, whose key is 0.
-    found[0] = index[0] = 0
-    count = 1
+    count = _gather(
+        items.segments, profile.taken, places, rows, roomy, shares, np.empty(NEIGHBOURS + 1, np.uint8)
+    )
+    return Neighbourhood(roomy.keys[:count], index, roomy.votes[:count], roomy.entries, roomy.totals)
+
+
+@borrowing
+def _gather(
+    segments: NDArray[np.void],
+    taken: NDArray[np.void],
+    places: Ints,
+    rows: Ints,
+    into: Neighbourhood,
+    shares: Floats,
+    unmatched: NDArray[np.uint8],
+) -> int:
+    """Returns the number of entries. The last two arguments are room for one source's neighbours."""
+    into.keys[0] = (
+        0  # the first entry stands for empty places, whose key is 0, and for free places of the index
+    )
+    count = np.int64(1)
     for source in range(len(rows)):
         prefetch_neighbours(segments, rows[min(source + 1, len(rows) - 1)])
         keys, weights = neighbours_of(segments, rows[source])
         item = taken[places[source]]
-        _fill_shares(weights, item.fast + f32(0.5) * item.slow + f32(0.05), totals[source], shares)
+        _fill_shares(weights, item.fast + f32(0.5) * item.slow + f32(0.05), into.totals[source], shares)
+        count = _enter(into.hash_index, into.keys, count, keys, into.entries[source], unmatched)
         for place in range(len(keys)):
-            entry = _enter(index, found, count, keys[place])
-            count += entry == count
-            votes[entry] += shares[place]
-            entries[source, place] = entry
-    votes[0] = 0
-    return Neighbourhood(found[:count], index, votes[:count], entries, totals)
+            into.votes[into.entries[source, place]] += shares[place]
+    into.votes[0] = 0
+    return count
 
 
 @borrowing
 def entry_of(neighbourhood: Neighbourhood, key: np.uint64) -> int:
     """Where `key` stands in the neighbourhood's keys; 0 if it is absent."""
-    return max(neighbourhood.hash_index[probe(neighbourhood.hash_index, neighbourhood.keys, key)], 0)
+    return neighbourhood.hash_index[_place_of(neighbourhood.hash_index, neighbourhood.keys, key)]
 
 
 @borrowing
@@ -100,17 +117,41 @@ def _fill_shares(weights: Keys, worth: np.float32, totals: Floats, shares: Float
 
 
 @borrowing
-def _enter(index: HashIndex, keys: Keys, count: int, key: np.uint64) -> np.uint16:
-    """Where `key` stands among the `count` keys so far, or `count` if it has now been added to them.
+def _enter(
+    index: HashIndex,
+    found: Keys,
+    count: int,
+    keys: Keys,
+    entries: NDArray[np.uint16],
+    unmatched: NDArray[np.uint8],
+) -> int:
+    """Write where each of the `keys` stands among the `count` that were `found`, and return their new number.
 
-    Whether a key is new cannot be predicted, so the two cases share one path.
+    Whether a key is new cannot be predicted. So a pass with no branch sets aside those that are not where
+    they are first looked for.
     """
-    keys[np.uint64(count)] = key
+    mask = np.uint64(len(index) - 1)
+    others = np.uint64(0)
+    for place in range(len(keys)):
+        entries[place] = entry = np.uint16(index[keys[place] & mask])
+        unmatched[others] = place
+        others += np.uint64(found[entry] != keys[place])
+    for number in range(others):
+        key = keys[unmatched[number]]
+        at = _place_of(index, found, key)
+        if key and not index[at]:
+            index[at] = count
+            found[np.uint64(count)] = key
+            count += 1
+        entries[unmatched[number]] = index[at]
+    return count
+
+
+@borrowing
+def _place_of(index: HashIndex, found: Keys, key: np.uint64) -> np.uint64:
+    """Like `probe`, for an index in which 0 is a free place."""
     mask = np.uint64(len(index) - 1)
     place = key & mask
-    entry = min(np.uint16(index[place]), np.uint16(count))  # a free place reads as 65,535
-    while keys[entry] != key:
+    while index[place] and found[np.uint16(index[place])] != key:
         place = (place + np.uint64(1)) & mask
-        entry = min(np.uint16(index[place]), np.uint16(count))
-    index[place] = entry
-    return entry
+    return place

@@ -69,7 +69,7 @@ def forward(network: Layers, features: Floats) -> tuple[Floats, Floats, Floats]:
         total = f32(0)
         for column in range(len(linear)):
             total += features[row, column] * linear[column]
-        for unit in range(len(output)):
+        for unit in range(SECOND):
             total += second[row, unit] * output[unit]
         scores[row] = total
     return scores, first, second

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from ..arrays import Floats, Ints
+from ..arrays.addresses import borrowed
 from . import network
 from .describing import Candidates
 from .features import COUNT_GAIN, NEXT_PRIOR, Prior, column, linear_weights
@@ -76,6 +77,7 @@ class Weights(msgspec.Struct, frozen=True, dict=True):
 @compiled
 def final_scores(scorer: Scorer, candidates: Candidates, count: int) -> Floats:
     """For one request's first `count` candidates: the `learned_scores` and the fixed terms."""
+    candidates = borrowed(candidates)
     scores = learned_scores(scorer, candidates.features[:count])
     for place in range(count):
         novelty = candidates.novelty[place]
@@ -112,18 +114,3 @@ def centred(scores: Floats, starts: Ints) -> Floats:
         for place in range(len(own)):
             below[starts[request] + place] = own[place] - best
     return below
-
-
-@compiled
-def best_first(scores: Floats, k: int) -> Ints:
-    """The places of the `k` best scores, best first. Equal scores keep their order."""
-    places = np.empty(len(scores) + 1, np.int64)
-    end = 0
-    for place in range(len(scores)):
-        at = end
-        while at and scores[places[at - 1]] < scores[place]:
-            places[at] = places[at - 1]
-            at -= 1
-        places[at] = place
-        end = min(end + 1, k)
-    return places[:end]

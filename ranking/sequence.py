@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Field, Floats
+from ..arrays.simd import multiply
 from .maths import borrowing, compiled
 
 DIM = 64
@@ -68,10 +69,14 @@ def encode(parameters: Floats, history: Floats, query: Floats) -> bool:
     `history` holds the embeddings of the user's items, newest first. Those that have not been rehearsed are
     passed over. Returns False, with a query of zeros, if that leaves none.
     """
-    query[:] = 0
-    means = np.zeros((MEANS, DIM), np.float32)
-    if not _fill_means(history[:CONTEXT], means):
+    for k in range(len(query)):
+        query[k] = 0
+    history = history[:CONTEXT]
+    weights = np.zeros((MEANS, len(history)), np.float32)
+    if not _fill_weights(history, weights):
         return False
+    means = np.empty((MEANS, EMBEDDING), np.float32)
+    multiply(weights, history, means)
     network = network_of(parameters)
     _pass_through(network, means, network.hidden_bias.copy(), query)
     square = np.float32(1e-9)
@@ -89,26 +94,38 @@ def _pass_through(network: Network, means: Floats, activations: Floats, query: F
     for mean in range(MEANS):
         for k in range(DIM):
             query[k] += network.gates[mean, k] * means[mean, k]
-        for k in range(DIM):
-            add_scaled(activations, means[mean, k], network.hidden[mean * DIM + k])
+        _add_product(activations, means[mean], network.hidden[mean * DIM : (mean + 1) * DIM])
     for unit in range(HIDDEN):
-        add_scaled(query, max(activations[unit], np.float32(0)), network.output[unit])
+        activations[unit] = max(activations[unit], np.float32(0))
+    _add_product(query, activations, network.output)
 
 
 @borrowing
-def _fill_means(history: Floats, means: Floats) -> bool:
+def _add_product(total: Floats, vector: Floats, matrix: Floats) -> None:
+    """`total += vector @ matrix`, eight rows at a time, since each sum must wait for the one before."""
+    for first in range(0, len(matrix), 8):
+        for column in range(matrix.shape[1]):
+            part = np.float32(0)
+            for offset in range(8):
+                part += vector[np.uint64(first + offset)] * matrix[np.uint64(first + offset), column]
+            total[column] += part
+
+
+@borrowing
+def _fill_weights(history: Floats, weights: Floats) -> bool:
+    """Each item's weight in each mean. Returns whether any has been rehearsed."""
     for mean in range(MEANS):
         weight = np.float32(1)
         total = np.float32(0)
         for place in range(len(history)):
             if weight > 1e-6 and is_rehearsed(history[place]):
-                add_scaled(means[mean], weight, history[place, :DIM])
+                weights[mean, place] = weight
                 total += weight
                 weight *= FADINGS[mean]
         if not total:
             return False
-        for k in range(DIM):
-            means[mean, k] /= total
+        for place in range(len(history)):
+            weights[mean, place] /= total
     return True
 
 

@@ -5,11 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Ints
-from .items import Items, gather_directions
-from .maths import compiled, dot, f32, probe
+from ..arrays.addresses import borrowed
+from ..arrays.simd import multiply
+from .items import Items, gather_directions, prefetch_vectors
+from .maths import borrowing, compiled, dot, f32, probe
 from .neighbourhood import SOURCES, Neighbourhood, neighbourhood_of
 from .profile import TINY, Profile, Requests, summarise
 from .rows import HISTORY
+from .sequence import add_scaled
 
 OWN, RECENT, CONTEXT, FAST, OVERALL, FIRST_ITEM = range(6)
 """The rows of `UserState.directions`. The first stage searches by the first three."""
@@ -44,6 +47,8 @@ class UserState(NamedTuple):
 @compiled
 def state_of(items: Items, requests: Requests, request: int) -> UserState:
     """The state of the request number `request`."""
+    items = borrowed(items)
+    requests = borrowed(requests)
     histories = requests.histories
     events = histories.events[histories.starts[request] : histories.starts[request + 1]]
     profile = summarise(events, requests.goal)
@@ -80,24 +85,26 @@ def _spread_items(items: Items, profile: Profile, most: int, span: int) -> tuple
 @compiled
 def _directions(items: Items, profile: Profile, places: Ints, rows: Ints, sample: Ints) -> Floats:
     """Those that come from the user's items."""
-    directions = np.empty((FIRST_ITEM + len(sample), items.dim), f32)
-    gather_directions(items, sample, directions[FIRST_ITEM:])
+    prefetch_vectors(items.segments, rows, items.dim)
     latest = np.empty((len(rows), items.dim), f32)
-    gather_directions(items, rows, latest)
+    gather_directions(items, rows, latest, f32(1))
+    prefetch_vectors(items.segments, sample, items.dim)
     recent_total = fast_total = TINY
     for place in places:
         recent_total += RECENT_WEIGHTS[place]
         fast_total += profile.taken[place].fast
-    for k in range(items.dim):
-        directions[RECENT, k] = directions[FAST, k] = directions[OVERALL, k] = 0
-    for i in range(len(sample)):
-        for k in range(items.dim):
-            directions[OVERALL, k] += directions[FIRST_ITEM + i, k] / f32(len(sample))
-    for i in range(len(rows)):
-        recent = RECENT_WEIGHTS[places[i]] / recent_total
-        fast = profile.taken[places[i]].fast / fast_total
-        for k in range(items.dim):
-            directions[RECENT, k] += recent * latest[i, k]
-        for k in range(items.dim):
-            directions[FAST, k] += fast * latest[i, k]
+    weights = np.zeros((OVERALL, len(rows)), f32)
+    for i, place in enumerate(places):
+        weights[RECENT, i] = RECENT_WEIGHTS[place] / recent_total
+        weights[FAST, i] = profile.taken[place].fast / fast_total
+    directions = np.zeros((FIRST_ITEM + len(sample), items.dim), f32)
+    multiply(weights, latest, directions)
+    gather_directions(items, sample, directions[FIRST_ITEM:], f32(1))
+    _add_mean(directions[OVERALL], directions[FIRST_ITEM:])
     return directions
+
+
+@borrowing
+def _add_mean(total: Floats, vectors: Floats) -> None:
+    for number in range(len(vectors)):
+        add_scaled(total, f32(1) / f32(len(vectors)), vectors[number])

@@ -6,11 +6,14 @@ new ranking would repeat some items and skip others. Only item hashes are kept, 
 
 import mmap
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ..arrays import Keys
+from ..arrays import Ints, Keys
+from ..arrays.compiling import jit
 
 MAX_POSITIONS = 1000
 """The length of the longest list."""
@@ -32,28 +35,42 @@ class ShownItems:
                 memory = mmap.mmap(file.fileno(), _BYTES)
         else:
             memory = mmap.mmap(-1, _BYTES)
-        entries = np.frombuffer(memory, _ENTRY)
-        self._items = entries["item"]
-        self._owners = entries["owner"]
-        self._shown_at = entries["shown_at"]
+        self._entries = np.frombuffer(memory, _ENTRY)
 
-    def remember(self, list_id: int, items: Keys) -> None:
-        """Note a list up to the end of the page just served. `list_id` is a 64-bit hash of its request."""
-        start, owner = _place(list_id)
-        end = start + len(items)
-        self._items[start:end] = items
-        self._owners[start:end] = owner
-        self._owners[end] = 0  # later pages of an earlier reading no longer follow on
-        self._shown_at[start] = int(time.time())
+    def remember(self, list_ids: Sequence[int], items: Keys, starts: Ints) -> None:
+        """Note lists up to the end of the pages just served. A list's id is a 64-bit hash of its request."""
+        _write(self._entries, np.array(list_ids, np.uint64), items, starts, int(time.time()))
 
     def recall(self, list_id: int, offset: int) -> Keys:
         """The items that this list has shown before position `offset`, as far as they are known."""
-        start, owner = _place(list_id)
-        items = self._items[start : start + offset].copy()
-        known = np.logical_and.accumulate(self._owners[start : start + offset] == owner)
-        return items[known & (time.time() - int(self._shown_at[start]) < KEPT_SECONDS)]
+        return _read(self._entries, np.uint64(list_id), offset, int(time.time()))
 
 
-def _place(list_id: int) -> tuple[int, int]:
-    """Where the list starts, and the number, never 0, that marks its entries."""
-    return list_id % _SLOTS * _SLOT_ENTRIES, list_id >> 32 | 1
+@jit()
+def _write(entries: NDArray[np.void], list_ids: Keys, items: Keys, starts: Ints, now: int) -> None:
+    for number, list_id in enumerate(list_ids):
+        slot, owner = _slot_of(entries, list_id)
+        count = starts[number + 1] - starts[number]
+        for place in range(count):
+            slot[place].item = items[starts[number] + place]
+            slot[place].owner = owner
+        slot[count].owner = 0  # later pages of an earlier reading no longer follow on
+        slot[0].shown_at = now
+
+
+@jit()
+def _read(entries: NDArray[np.void], list_id: np.uint64, most: int, now: int) -> Keys:
+    slot, owner = _slot_of(entries, list_id)
+    items = np.empty(most, np.uint64)
+    count = 0
+    while count < most and slot[count].owner == owner and now - slot[0].shown_at < KEPT_SECONDS:
+        items[count] = slot[count].item
+        count += 1
+    return items[:count]
+
+
+@jit()
+def _slot_of(entries: NDArray[np.void], list_id: np.uint64) -> tuple[NDArray[np.void], np.uint32]:
+    """The entries from the list's first on, and the number, never 0, that marks those that are its own."""
+    start = np.int64(list_id % np.uint64(_SLOTS)) * _SLOT_ENTRIES
+    return entries[start:], np.uint32(list_id >> np.uint64(32) | np.uint64(1))

@@ -4,7 +4,8 @@ The list is built from the front, and no step looks at how long it is to be. So 
 beginning of a longer one, which is what lets pages follow each other.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numba
 import numpy as np
@@ -17,7 +18,7 @@ from ..ranking.maths import empty_index, probe
 from .attributes import Attributes
 from .expression import Expression, Not, Or, all_of
 from .paging import MAX_POSITIONS
-from .rules import Rules
+from .rules import Pin, Rules
 
 SHALLOW_DEPTH = 64
 """How many of the model's best items caps choose among at first. So many cost little more than ten."""
@@ -34,70 +35,91 @@ Retrieve = Callable[[Expression | None, int], Keys]
 """The model's best items among those that pass a further condition, up to a given number."""
 
 
-def first_retrieval(rules: Rules, length: int) -> tuple[Expression | None, int]:
-    """The condition and the depth of the ranking that `build_list` starts from."""
-    depth = max(length, _boost_depth(rules)) if rules.boosts or rules.caps else length
-    return Not(_buried(rules)) if rules.buries else None, depth
+class Ranking(NamedTuple):
+    """A model's items, best first, with what the rules need to know of them."""
+
+    keys: Keys
+    rows: Ints
+    """In the catalog."""
+    factors: NDArray[np.float64]
+    """Of the boosts."""
+
+    def part(self, start: int, end: int) -> "Ranking":
+        return Ranking(self.keys[start:end], self.rows[start:end], self.factors[start:end])
 
 
-def build_list(
-    rules: Rules,
-    attributes: Attributes,
-    length: int,
-    ranking: Keys,
-    retrieve: Retrieve,
-    shown: Keys,
-    given: Keys,
-) -> list[int]:
-    """The keys of the list's first `length` items, or of all if it is shorter.
+class ListPlan:
+    """What all lists of one `length` share, under the `rules` that hold now."""
 
-    `rules` are those that hold now, with only the pins that may be served. `ranking` is the result of their
-    `first_retrieval`. The list begins with the items `shown` on earlier pages, even if the model has changed.
-    `given` are the items that the request is about, whose variants are left out.
-    """
-    listed = _ListBuilder(rules, attributes, given).build(length, ranking, retrieve, shown[:0])
-    if listed[: len(shown)] == shown.tolist():
-        return listed
-    return _ListBuilder(rules, attributes, given).build(length, ranking, retrieve, shown)
+    def __init__(self, rules: Rules, attributes: Attributes, length: int) -> None:
+        self.rules = rules
+        self.attributes = attributes
+        self.length = length
+        strongest = max((boost.factor for boost in rules.boosts), default=1)
+        self.boost_depth = min(max(int(BOOSTED_POSITIONS * strongest), SHALLOW_DEPTH), MAX_POSITIONS)
+        self.buried = Or(tuple(bury.items for bury in rules.buries)) if rules.buries else None
+        self.first_condition = self.buried and Not(self.buried)
+        """With `first_depth`, what to retrieve for the ranking that `build` starts from."""
+        self.first_depth = max(length, self.boost_depth) if rules.boosts or rules.caps else length
+        # This keeps the addresses valid: if two threads code an attribute at once, the catalog keeps one.
+        self.capped = [(attributes[cap.attribute], cap) for cap in rules.caps]
+        caps = [(*attribute.addresses, cap.most, cap.counts_given) for attribute, cap in self.capped]
+        self.caps = np.array(caps, _CAP)
+
+    def describe(self, keys: Keys) -> Ranking:
+        """The items of any number of rankings, laid end to end."""
+        rows = self.attributes.locate(keys)
+        factors = np.ones(len(keys))
+        for boost in self.rules.boosts:
+            factors[self.attributes.passing(boost.items, keys, rows)] *= boost.factor
+        return Ranking(keys, rows, factors)
+
+    def build(
+        self, ranking: Ranking, retrieve: Retrieve, pins: Sequence[Pin], shown: Keys, given: Keys
+    ) -> list[int]:
+        """The keys of a list's first `length` items, or of all if it is shorter.
+
+        `pins` are those that may be served. The list begins with the items `shown` on earlier pages, even if
+        the model has changed. `given` are the items that the request is about, whose variants are left out.
+        """
+        listed = _ListBuilder(self, given, []).build(ranking, retrieve, pins)
+        if listed[: len(shown)] == shown.tolist():
+            return listed
+        return _ListBuilder(self, given, shown.tolist()).build(ranking, retrieve, pins)
 
 
 class _ListBuilder:
-    def __init__(self, rules: Rules, attributes: Attributes, given: Keys) -> None:
-        self._rules = rules
-        self._attributes = attributes
-        # This keeps the addresses valid: if two threads code an attribute at once, the catalog keeps one.
-        self._capped = [(attributes[cap.attribute], cap) for cap in rules.caps]
-        caps = [(*attribute.addresses, cap.most, cap.counts_given) for attribute, cap in self._capped]
-        self._caps = np.array(caps, _CAP)
+    def __init__(self, plan: ListPlan, given: Keys, shown: list[int]) -> None:
+        self._plan = plan
         self._given = given
-        self._listed: list[int] = []
+        self._listed = shown
         self._pinned: list[int] = []
 
-    def build(self, length: int, ranking: Keys, retrieve: Retrieve, shown: Keys) -> list[int]:
-        self._listed += shown.tolist()
-        pins = self._pins_by_position()
-        self._pinned += pins.values()
-        wanted = length - sum(position <= length for position in pins)
+    def build(self, ranking: Ranking, retrieve: Retrieve, pins: Sequence[Pin]) -> list[int]:
+        plan = self._plan
+        pinned = self._by_position(pins)
+        self._pinned += pinned.values()
+        wanted = plan.length - sum(position <= plan.length for position in pinned)
         self._take(ranking, wanted)
         if len(self._listed) < wanted:
-            condition, depth = first_retrieval(self._rules, length)
-            if len(ranking) == depth:
-                self._retrieve_more(condition, wanted, retrieve)
-            if self._rules.buries:
-                self._retrieve_more(_buried(self._rules), wanted, retrieve)
-        for position, key in pins.items():
+            if len(ranking.keys) == plan.first_depth:
+                self._retrieve_more(plan.first_condition, wanted, retrieve)
+            if plan.buried:
+                self._retrieve_more(plan.buried, wanted, retrieve)
+        for position, key in pinned.items():
             self._listed.insert(position - 1, key)
-        return self._listed[:length]
+        return self._listed[: plan.length]
 
-    def _pins_by_position(self) -> dict[int, int]:
+    def _by_position(self, pins: Sequence[Pin]) -> dict[int, int]:
         """The keys of pins still to be shown, in order. Of two for one position, the later takes the next."""
-        pins: dict[int, int] = {}
+        pinned: dict[int, int] = {}
         position = 0
-        for pin in self._rules.pins:
+        for pin in pins:
             position = max(pin.position, position + 1)
-            if position > len(self._listed) and pin.key not in self._listed and pin.key not in pins.values():
-                pins[position] = pin.key
-        return pins
+            is_placed = pin.key in self._listed or pin.key in pinned.values()
+            if position > len(self._listed) and not is_placed:
+                pinned[position] = pin.key
+        return pinned
 
     def _placed(self) -> Keys:
         """The items that count towards the caps, which cannot refuse them."""
@@ -112,48 +134,54 @@ class _ListBuilder:
             not_full = self._not_full(placed) if attempt else []
             depth = min(DEEP_DEPTH + attempt * len(placed), MAX_POSITIONS)
             ranking = retrieve(all_of(condition, *not_full), depth)
-            self._take(ranking, wanted)
+            self._take(self._plan.describe(ranking), wanted)
             if len(ranking) < depth:
                 return
 
     def _not_full(self, placed: Keys) -> list[Expression]:
         """For each cap, the condition that it does not refuse an item."""
-        rows = self._attributes.locate(np.concatenate([placed, self._given]))
+        rows = self._plan.attributes.locate(np.concatenate([placed, self._given]))
         return [
             Not(attribute.is_full(rows if cap.counts_given else rows[: len(placed)], cap.most))
-            for attribute, cap in self._capped
+            for attribute, cap in self._plan.capped
         ]
 
-    def _take(self, ranking: Keys, wanted: int) -> None:
+    def _take(self, ranking: Ranking, wanted: int) -> None:
         """List the ranking's items that the caps allow, until there are so many."""
-        keys = np.concatenate([self._given, self._placed(), ranking])
-        rows = self._attributes.locate(keys)
-        first = len(keys) - len(ranking)
-        boosted = slice(first, first + _boost_depth(self._rules))
-        factors = np.ones(len(keys[boosted]))
-        for boost in self._rules.boosts:
-            factors[self._attributes.passing(boost.items, keys[boosted], rows[boosted])] *= boost.factor
+        plan = self._plan
+        before = np.array(self._given.tolist() + self._listed + self._pinned, np.uint64)
         room = max(wanted - len(self._listed), 0)
-        self._listed += _within_caps(keys, rows, len(self._given), first, factors, self._caps, room).tolist()
+        self._listed += _within_caps(
+            before,
+            plan.attributes.locate(before),
+            len(self._given),
+            ranking,
+            plan.boost_depth,
+            plan.caps,
+            room,
+        ).tolist()
 
 
 @jit(nogil=True)
 def _within_caps(
-    keys: Keys,
-    rows: Ints,
+    before: Keys,
+    rows_before: Ints,
     given: int,
-    first: int,
-    factors: NDArray[np.float64],
+    ranking: Ranking,
+    boost_depth: int,
     caps: NDArray[np.void],
     room: int,
 ) -> Keys:
-    """Up to `room` more items for a list.
-
-    `keys` are the `given` items, then those that are placed, and from `first` on a ranking, whose first items
-    have the boosts' `factors`. `rows` are theirs in the catalog.
-    """
-    order = np.arange(len(keys))
-    _boost(order[first : first + len(factors)], factors)
+    """Up to `room` items of the `ranking`. The items `before` are those `given`, and then those placed."""
+    first = len(before)
+    keys = np.empty(first + len(ranking.keys), np.uint64)
+    rows = np.empty(len(keys), np.int64)
+    order = np.empty(len(keys), np.int64)
+    for item in range(len(keys)):
+        keys[item] = before[item] if item < first else ranking.keys[item - first]
+        rows[item] = rows_before[item] if item < first else ranking.rows[item - first]
+        order[item] = item
+    _boost(order[first : first + boost_depth], ranking.factors)
     # What is counted: each item's own key, which may come once, and its values under each cap.
     size = len(keys)
     for cap in range(len(caps)):
@@ -218,12 +246,3 @@ def _codes_of(cap: np.void, row: int) -> NDArray[np.int32]:
     """The values that a catalog's `row` has of the cap's attribute. Row -1 has none."""
     span = numba.carray(pointer(cap["starts"] + 4 * max(row, 0)), 2, np.int32)
     return numba.carray(pointer(cap["codes"] + 4 * span[0]), span[1] - span[0] if row >= 0 else 0, np.int32)
-
-
-def _boost_depth(rules: Rules) -> int:
-    strongest = max((boost.factor for boost in rules.boosts), default=1)
-    return min(max(int(BOOSTED_POSITIONS * strongest), SHALLOW_DEPTH), MAX_POSITIONS)
-
-
-def _buried(rules: Rules) -> Expression:
-    return Or(tuple(bury.items for bury in rules.buries))

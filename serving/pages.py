@@ -2,116 +2,94 @@
 
 import time
 from collections.abc import Sequence
-from functools import cached_property
+from itertools import chain, count, pairwise
+from typing import Any
 
 import numpy as np
 import xxhash
 
-from ..arrays import Keys
-from ..rules.attributes import Attributes, attributes_of, keys_of
+from ..arrays import Ints, Keys
+from ..ranking.history import starts_of
+from ..rules.attributes import attributes_of, keys_of
 from ..rules.expression import Expression
 from ..rules.paging import ShownItems
-from ..rules.reordering import build_list, first_retrieval
+from ..rules.reordering import ListPlan
 from ..rules.rules import Rules
+from .answers import Answers
 from .requests import AnswerOptions, Request
 from .service import Service
-from .sources import Ranking, RankingSource
+from .sources import RankingSource
 
 _NO_KEYS = np.empty(0, np.uint64)
 
 
-class Pager:
-    """Makes the pages for one batch of requests that share a source and rules."""
+def make_pages(
+    service: Service,
+    shown: ShownItems,
+    source: RankingSource,
+    rules: Rules,
+    requests: Sequence[Request],
+    options: AnswerOptions,
+) -> Answers:
+    """A page for each of the `requests`, which share a source and rules."""
+    filter_ = options.filter.narrowed(rules.filter)
+    list_ids = _list_ids(requests, options)
+    if not (rules.reorders or options.offset):
+        ranked = source.rank(requests, options, options.k, filter_)
+        shown.remember(list_ids, ranked.keys, ranked.starts)
+        return ranked
 
-    def __init__(
-        self, service: Service, shown: ShownItems, source: RankingSource, rules: Rules, options: AnswerOptions
-    ) -> None:
-        self._service = service
-        self._shown = shown
-        self._source = source
-        self._options = options
-        self._rules = rules.at(time.time()) if rules.reorders else rules
-        self._filter = options.filter.narrowed(rules.filter)
-        self._length = options.offset + options.k
-        self._first_condition, self._first_depth = first_retrieval(self._rules, self._length)
-        if self._rules.pins:
-            self._rules = self._rules._replace(
-                pins=service.servable_pins(self._rules.pins, self._filter, options)
-            )
+    rules = rules.at(time.time())
+    plan = ListPlan(rules, attributes_of(service.catalog), options.offset + options.k)
+    pins = rules.pins and service.servable_pins(rules.pins, filter_, options)
+    ranked = source.rank(requests, options, plan.first_depth, filter_.narrowed(plan.first_condition))
+    rankings = plan.describe(ranked.keys)
+    pinned = Answers.unscored(0, [pin.item_id for pin in pins], "pin", options.explain, known=True)
+    found = [ranked, pinned]
+    places_of_pins = dict(zip(pinned.keys.tolist(), count(len(ranked.keys))))
 
-    def pages(self, requests: Sequence[Request]) -> list[Ranking]:
-        """A page for each request, in order."""
-        options = self._options
-        first_filter = self._filter.narrowed(self._first_condition)
-        rankings = self._source.rank(requests, options, self._first_depth, first_filter)
-        shared = options.kind, options.scenario, options.filter, options.features, options.target
-        trial = options.arm, options.preview  # it must not disturb the list that the user is reading
-        seed = xxhash.xxh3_64_intdigest(repr((shared, trial)).encode())
-        pages = []
-        for request, ranking in zip(requests, rankings, strict=True):
-            # A user's recent items may grow from one page to the next.
-            own = request.user or request.recent, request.items, request.query
-            pages.append(self._page(request, ranking, xxhash.xxh3_64_intdigest(repr(own).encode(), seed)))
-        return pages
-
-    def _page(self, request: Request, ranking: Ranking, list_id: int) -> Ranking:
-        offset = self._options.offset
-        is_unknown_item = self._options.kind == "similar" and not (ranking.known or len(ranking.keys))
-        if is_unknown_item or not (self._rules.reorders or offset):
-            self._shown.remember(list_id, ranking.keys)
-            return ranking
-        retrieved = [ranking]
+    def make_list(request: Request, list_id: int, start: int, end: int) -> tuple[list[int], list[int]]:
+        """The keys of one request's list, and where those of its page stand among all that were `found`."""
+        ranking = rankings.part(start, end)
+        places = dict(zip(ranking.keys.tolist(), count(start)))
 
         def retrieve(condition: Expression | None, depth: int) -> Keys:
-            retrieved.extend(
-                self._source.rank([request], self._options, depth, self._filter.narrowed(condition))
-            )
-            return retrieved[-1].keys
+            further = source.rank([request], options, depth, filter_.narrowed(condition))
+            places.update(zip(further.keys.tolist(), count(sum(len(part.keys) for part in found))))
+            found.append(further)
+            return further.keys
 
-        rules = self._rules_for(request)
-        shown = self._shown.recall(list_id, offset) if offset else _NO_KEYS
-        given = keys_of(request.items) if self._options.kind in ("similar", "together") else _NO_KEYS
-        listed = build_list(rules, self._attributes, self._length, ranking.keys, retrieve, shown, given)
-        self._shown.remember(list_id, np.array(listed, np.uint64))
-        if rules.pins:
-            retrieved.append(self._pinned)
-        return _pick(retrieved, listed[offset:])
+        # `rank` gives only the pins that it was given. The other kinds never give those.
+        own_pins = [pin for pin in pins if (pin.item_id in request.items) == (options.kind == "rank")]
+        earlier = shown.recall(list_id, options.offset) if options.offset else _NO_KEYS
+        given = keys_of(request.items) if options.kind in ("similar", "together") else _NO_KEYS
+        listed = plan.build(ranking, retrieve, own_pins, earlier, given)
+        for pin in own_pins:
+            places[pin.key] = places_of_pins[pin.key]
+        return listed, [places[key] for key in listed[options.offset :]]
 
-    def _rules_for(self, request: Request) -> Rules:
-        """`rank` gives only the pins that it was given. The other kinds never give those."""
-        is_rank = self._options.kind == "rank"
-        pins = tuple(pin for pin in self._rules.pins if (pin.item_id in request.items) == is_rank)
-        return self._rules if pins == self._rules.pins else self._rules._replace(pins=pins)
-
-    @cached_property
-    def _attributes(self) -> Attributes:
-        return attributes_of(self._service.catalog)
-
-    @cached_property
-    def _pinned(self) -> Ranking:
-        """How the pins are described."""
-        pins = self._rules.pins
-        return Ranking(
-            generation=0,
-            keys=np.array([pin.key for pin in pins], np.uint64),
-            ids=np.array([pin.item_id for pin in pins], object),
-            scores=np.zeros(len(pins), np.float32),
-            why=[[{"kind": "pin", "share": 0.0}]] * len(pins) if self._options.explain else None,
-            known=True,
-        )
+    lists = []
+    pages = []
+    spans = pairwise(ranked.starts.tolist())
+    for request, list_id, is_known, (start, end) in zip(requests, list_ids, ranked.known, spans, strict=True):
+        is_unknown_item = options.kind == "similar" and not is_known and start == end
+        listed, page = ([], []) if is_unknown_item else make_list(request, list_id, start, end)
+        lists.append(listed)
+        pages.append(page)
+    shown.remember(list_ids, *_end_to_end(lists, np.uint64))
+    return Answers.joined(found).take(*_end_to_end(pages, np.int64), ranked.known)
 
 
-def _pick(rankings: list[Ranking], keys: list[int]) -> Ranking:
-    """These items, each as the last of the rankings that has it describes it."""
-    joined = rankings[0]
-    if len(rankings) > 1:
-        joined = Ranking(
-            generation=joined.generation,
-            keys=np.concatenate([ranking.keys for ranking in rankings]),
-            ids=np.concatenate([ranking.ids for ranking in rankings]),
-            scores=np.concatenate([ranking.scores for ranking in rankings]),
-            why=[reasons for ranking in rankings for reasons in ranking.why or ()] or None,
-            known=joined.known,
-        )
-    places = dict(zip(joined.keys.tolist(), range(len(joined.keys)), strict=True))
-    return joined.take(np.array([places[key] for key in keys], np.int64))
+def _list_ids(requests: Sequence[Request], options: AnswerOptions) -> list[int]:
+    """A hash of all that the pages of one list have in common."""
+    shared = options.kind, options.scenario, options.filter, options.features, options.target
+    trial = options.arm, options.preview  # it must not disturb the list that the user is reading
+    seed = xxhash.xxh3_64_intdigest(repr((shared, trial)).encode())
+    # A user's recent items may grow from one page to the next.
+    own = ((request.user or request.recent, request.items, request.query) for request in requests)
+    return [xxhash.xxh3_64_intdigest(repr(each).encode(), seed) for each in own]
+
+
+def _end_to_end(lists: list[list[int]], kind: type) -> tuple[Any, Ints]:
+    """An array of all their numbers, and where each list starts in it."""
+    return np.fromiter(chain.from_iterable(lists), kind), starts_of(list(map(len, lists)))

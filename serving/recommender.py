@@ -7,12 +7,11 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arrays import Floats, Ints, Keys, Mask, match
+from ..arrays import Floats, Keys, match
 from ..catalog import CATALOG_INDEX
 from ..catalog.catalog import current_catalog
 from ..embedstore.reader import StoreReader
@@ -23,6 +22,7 @@ from ..ranking.candidates import propose
 from ..ranking.items import EVERY_ROW
 from ..ranking.scoring import Task
 from ..rules.attributes import keys_of
+from .answers import Answers
 from .reasons import ScorePart, explain_likeness, explain_scores
 from .scoring import NO_LISTS, FirstStage, Ranked, best, most_similar
 from .stock import Filter
@@ -39,29 +39,6 @@ class NotReadyError(StoreError):
 
 class UnknownItemError(InputError):
     """A request starts from an item that the index does not have."""
-
-
-class Answers(NamedTuple):
-    """The results of request `i` are those from `starts[i]` up to `starts[i + 1]`, best first."""
-
-    generation: int
-    starts: Ints
-    keys: Keys
-    ids: NDArray[np.object_]
-    scores: Floats
-    why: list[list[ScorePart]] | None
-    known: Mask
-    """For each request, whether anything was known of its user or its items."""
-
-    @property
-    def requests(self) -> Ints:
-        """For each result, the number of its request."""
-        return np.repeat(np.arange(len(self.known)), np.diff(self.starts))
-
-    @property
-    def ranks(self) -> Ints:
-        """For each result, its rank, from 1."""
-        return np.arange(1, len(self.keys) + 1) - self.starts[self.requests]
 
 
 class StoreRecommender:

@@ -64,6 +64,6 @@ class Answer(Struct, omit_defaults=True):
     arm: Annotated[str | None, Meta(description="Of the scenario's experiment")] = None
 
 
-def new_request_id() -> str:
-    """A random id for one answer, by which later events are credited to it."""
-    return os.urandom(16).hex()
+def new_request_ids(count: int) -> list[str]:
+    """A random id for each of so many answers, by which later events are credited to it."""
+    return os.urandom(16 * count).hex(" ", 16).split()

@@ -5,13 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Ints, Keys, Mask
+from ..arrays.addresses import borrowed
 from ..indexer.items.scan import Scope, nearest, trending
 from ..ranking.candidates import FROM_VECTORS, PROPOSED, propose_one
 from ..ranking.describing import describe_one, room_for
 from ..ranking.items import Items, gather_directions, locate
-from ..ranking.maths import borrowing, compiled, dot, f32
+from ..ranking.maths import best_first, borrowing, compiled, dot, f32
 from ..ranking.score import LIKENESS
-from ..ranking.scoring import Scorer, best_first, final_scores
+from ..ranking.scoring import Scorer, final_scores
+from ..ranking.sequence import add_scaled
 from ..ranking.user_state import UserState, state_of
 from .users import PackedRequests, unpack
 
@@ -40,6 +42,16 @@ class Ranked(NamedTuple):
     """For each request, whether anything was known of its user or its items."""
 
 
+class _Retrieved(NamedTuple):
+    """What is found for one request, before the ranker."""
+
+    proposed: Keys
+    """The candidates, with 0 in empty places."""
+    rows: Ints
+    """Those that the first stage's search found, best first. The first `FROM_VECTORS` are candidates."""
+    scores: Floats
+
+
 @compiled
 def best(
     items: Items, first_stage: FirstStage, scorer: Scorer, packed: PackedRequests, lists: Keys, k: int
@@ -49,36 +61,29 @@ def best(
     In a list, 0 stands for no item. The candidates do not depend on `k`, so a longer answer begins with the
     shorter one. When they run out, it goes on in the order of the first stage.
     """
+    items = borrowed(items)
+    first_stage = borrowed(first_stage)
+    scorer = borrowed(scorer)
+    packed = borrowed(packed)
     requests = unpack(packed)
     ranked = _room_for(len(requests.now), k)
-    proposed = np.empty(lists.shape[1] if len(lists) else PROPOSED + FROM_VECTORS, np.uint64)
-    candidates = room_for(1, len(proposed))
-    open_ = first_stage.scope.open_
-    depth = 0 if len(lists) else max(k, FROM_VECTORS)
-    found = np.empty(depth, np.int64)
-    found_scores = np.empty(depth, f32)
+    candidates = room_for(1, max(lists.shape[1], PROPOSED + FROM_VECTORS))
     for request in range(len(requests.now)):
         state = state_of(items, requests, request)
-        for place in range(len(proposed)):
-            proposed[place] = lists[request, place] if len(lists) else np.uint64(0)
-        searched = 0
-        if not len(lists) and len(open_):
-            barred = propose_one(items, state, packed.repeats, first_stage.trending, open_, proposed)
-            searched = _search(items, first_stage, state, barred, found, found_scores)
-            for place in range(min(searched, FROM_VECTORS)):
-                proposed[PROPOSED + place] = items.keys[found[place]]
-        count = describe_one(items, requests, request, state, proposed, candidates, candidates.starts[0])
+        if len(lists):
+            retrieved = _Retrieved(lists[request], np.empty(0, np.int64), np.empty(0, f32))
+        else:
+            retrieved = _retrieve(items, first_stage, state, packed.repeats, k)
+        count = describe_one(
+            items, requests, request, state, retrieved.proposed, candidates, candidates.starts[0]
+        )
         scores = final_scores(scorer, candidates, count)
-        start = end = ranked.starts[request]
+        end = ranked.starts[request]
         for place in best_first(scores, k):
             end = _put(ranked, end, candidates.keys[place], candidates.rows[place], scores[place])
-        for place in range(FROM_VECTORS, searched if count < k else 0):
-            if end < start + k and not _holds(candidates.rows[:count], found[place]):
-                # It falls as far below the candidates' last score as it does in the first stage.
-                fall = min(found_scores[place] - found_scores[FROM_VECTORS - 1], f32(0))
-                score = ranked.scores[start + count - 1] + fall
-                end = _put(ranked, end, items.keys[found[place]], found[place], score)
-        ranked.starts[request + 1] = end
+        ranked.starts[request + 1] = _fill_up(
+            items, retrieved, candidates.rows[:count], ranked, end, k - count
+        )
         ranked.known[request] = state.has_own or len(state.rows) > 0
     return _trimmed(ranked)
 
@@ -86,16 +91,16 @@ def best(
 @compiled
 def most_similar(items: Items, scope: Scope, keys: Keys, k: int) -> Ranked:
     """For each of the `keys`, the `k` open items most like it. One that has learned nothing has none."""
+    items = borrowed(items)
+    scope = borrowed(scope)
     ranked = _room_for(len(keys), k)
     rows = locate(items, keys)
     tastes = np.empty((len(keys), items.dim), f32)
-    gather_directions(items, rows, tastes)
+    gather_directions(items, rows, tastes, LIKENESS)
     found = np.empty(k, np.int64)
     scores = np.empty(k, f32)
     for request in range(len(keys)):
         taste = tastes[request]
-        for place in range(len(taste)):
-            taste[place] *= LIKENESS
         end = ranked.starts[request]
         if dot(taste, taste) > 0:
             for place in range(nearest(items, scope, taste, rows[request : request + 1], found, scores)):
@@ -106,17 +111,41 @@ def most_similar(items: Items, scope: Scope, keys: Keys, k: int) -> Ranked:
 
 
 @compiled
-def _search(
-    items: Items, first_stage: FirstStage, state: UserState, barred: Keys, rows: Ints, scores: Floats
+def _retrieve(items: Items, first_stage: FirstStage, state: UserState, repeats: bool, k: int) -> _Retrieved:
+    """The first stage. For a request of which nothing is known, its search finds what is trending."""
+    state = borrowed(state)
+    scope = first_stage.scope
+    proposed = np.zeros(PROPOSED + FROM_VECTORS, np.uint64)
+    rows = np.empty(max(k, FROM_VECTORS), np.int64)
+    scores = np.empty(len(rows), f32)
+    if not len(scope.open_):
+        return _Retrieved(proposed, rows[:0], scores[:0])
+    barred = propose_one(items, state, repeats, first_stage.trending, scope.open_, proposed)
+    if state.personal:
+        taste = np.zeros(items.dim, f32)
+        for direction, weight in enumerate(first_stage.weights):
+            add_scaled(taste, f32(weight), state.directions[direction])
+        count = nearest(items, scope, taste, locate(items, barred), rows, scores)
+    else:
+        count = trending(scope, rows, scores)
+    for place in range(min(count, FROM_VECTORS)):
+        proposed[PROPOSED + place] = items.keys[rows[place]]
+    return _Retrieved(proposed, rows[:count], scores[:count])
+
+
+@borrowing
+def _fill_up(
+    items: Items, retrieved: _Retrieved, candidates: Ints, ranked: Ranked, end: int, room: int
 ) -> int:
-    """The first stage. A request of which nothing is known gets what is trending."""
-    if not state.personal:
-        return trending(first_stage.scope, rows, scores)
-    taste = np.zeros(items.dim, f32)
-    for direction, weight in enumerate(first_stage.weights):
-        for k in range(items.dim):
-            taste[k] += f32(weight) * state.directions[direction, k]
-    return nearest(items, first_stage.scope, taste, locate(items, barred), rows, scores)
+    """After the `candidates`, which `end` there, write up to `room` further rows. Returns where those end."""
+    last = end - 1
+    for place in range(FROM_VECTORS, len(retrieved.rows)):
+        row = retrieved.rows[place]
+        if end - last <= room and not _holds(candidates, row):
+            # It falls as far below the candidates' last score as it does in the first stage.
+            fall = min(retrieved.scores[place] - retrieved.scores[FROM_VECTORS - 1], f32(0))
+            end = _put(ranked, end, items.keys[row], row, ranked.scores[last] + fall)
+    return end
 
 
 @borrowing

@@ -1,41 +1,18 @@
 """What can rank items for a request, before the rules: the models, what is trending, or given lists."""
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
-from typing import Any, NamedTuple, Protocol
+from typing import Protocol
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
-from ..arrays import Floats, Ints, Keys, Mask
 from ..rules.attributes import keys_of
 from ..rules.paging import MAX_POSITIONS
+from .answers import Answers
 from .lists import GivenLists
-from .recommender import Answers
 from .requests import AnswerOptions, Request
-from .search.searcher import SearchResults
 from .service import Service
 from .stock import Filter
-
-
-class Ranking(NamedTuple):
-    """One request's items, best first."""
-
-    generation: int
-    keys: Keys
-    ids: NDArray[np.object_]
-    scores: Floats
-    why: Sequence[Sequence[Any]] | None
-    known: bool
-    """False if nothing is known of the request's user or item."""
-
-    def take(self, places: Ints) -> "Ranking":
-        """The ranking of only the items at these `places`, in that order."""
-        why = self.why and [self.why[place] for place in places]
-        return Ranking(
-            self.generation, self.keys[places], self.ids[places], self.scores[places], why, self.known
-        )
 
 
 class RankingSource(Protocol):
@@ -43,7 +20,7 @@ class RankingSource(Protocol):
 
     def rank(
         self, requests: Sequence[Request], options: AnswerOptions, depth: int, filter_: Filter
-    ) -> list[Ranking]:
+    ) -> Answers:
         """For each request, its best items that pass the filter: `depth` of them, or all that there are."""
         ...
 
@@ -56,7 +33,7 @@ class ModelSource:
 
     def rank(
         self, requests: Sequence[Request], options: AnswerOptions, depth: int, filter_: Filter
-    ) -> list[Ranking]:
+    ) -> Answers:
         recommender = self._service.recommender
         features = options.features
         explain = options.explain
@@ -65,25 +42,21 @@ class ModelSource:
         items = [request.items for request in requests]
         match options.kind:
             case "recommend":
-                answers = recommender.recommend(
+                return recommender.recommend(
                     users, depth, filter_, recent=recent, features=features, explain=explain
                 )
             case "similar":
-                answers = recommender.similar([item for [item] in items], depth, filter_, explain=explain)
+                return recommender.similar([item for [item] in items], depth, filter_, explain=explain)
             case "together":
-                answers = recommender.together(items, depth, filter_, explain=explain)
+                return recommender.together(items, depth, filter_, explain=explain)
             case "rank":  # it orders whatever it is given
                 answers = recommender.rank(users, items, recent=recent, features=features, explain=explain)
-                rankings = _split(answers, answers.starts, answers.known.tolist())
-                return _servable(self._service, rankings, options, depth, filter_)
+                return _servable(self._service, answers, options, depth, filter_)
             case "search":
                 queries = [request.query for request in requests]
-                results = self._service.searcher.search(
+                return self._service.searcher.search(
                     queries, depth, options.target, filter_, clicked=recent, users=users, explain=explain
                 )
-                starts = results.requests.searchsorted(np.arange(len(requests) + 1))
-                return _split(results, starts, [True] * len(requests))
-        return _split(answers, answers.starts, answers.known.tolist())
 
 
 class TrendingSource:
@@ -94,20 +67,19 @@ class TrendingSource:
 
     def rank(
         self, requests: Sequence[Request], options: AnswerOptions, depth: int, filter_: Filter
-    ) -> list[Ranking]:
+    ) -> Answers:
         options = msgspec.structs.replace(options, features=None)
         if options.kind in ("rank", "search"):
             strangers = [Request(items=request.items, query=request.query) for request in requests]
-            rankings = self._model.rank(strangers, options, depth, filter_)
+            answers = self._model.rank(strangers, options, depth, filter_)
         else:
             spares = max(len(request.items) for request in requests)
             options = msgspec.structs.replace(options, kind="recommend")
-            [trending] = self._model.rank([Request()], options, min(depth + spares, MAX_POSITIONS), filter_)
-            rankings = [
-                _first(trending, ~np.isin(trending.keys, keys_of(request.items)), depth)
-                for request in requests
-            ]
-        return [ranking._replace(known=True) for ranking in rankings]
+            trending = self._model.rank([Request()], options, min(depth + spares, MAX_POSITIONS), filter_)
+            answers = Answers.joined(
+                [trending.first(~np.isin(trending.keys, keys_of(each.items)), depth) for each in requests]
+            )
+        return answers._replace(known=np.ones(len(requests), bool))
 
 
 class ListSource:
@@ -120,11 +92,11 @@ class ListSource:
 
     def rank(
         self, requests: Sequence[Request], options: AnswerOptions, depth: int, filter_: Filter
-    ) -> list[Ranking]:
+    ) -> Answers:
         requests = self._service.without_forgotten(requests)
-        return [self._rank_one(request, options, depth, filter_) for request in requests]
+        return Answers.joined([self._rank_one(request, options, depth, filter_) for request in requests])
 
-    def _rank_one(self, request: Request, options: AnswerOptions, depth: int, filter_: Filter) -> Ranking:
+    def _rank_one(self, request: Request, options: AnswerOptions, depth: int, filter_: Filter) -> Answers:
         own = self._lists.of(options.kind, request)
         listed = own or self._lists.default()
         given = dict.fromkeys(request.items)
@@ -133,13 +105,9 @@ class ListSource:
         elif listed:
             ids = [item for item in listed if item not in given]
         else:
-            return self._trending.rank([request], options, depth, filter_)[0]._replace(known=False)
-        why = [[{"kind": "list", "share": 0.0}]] * len(ids) if options.explain else None
-        scores = np.zeros(len(ids), np.float32)
-        ranking = Ranking(
-            self._service.generation(), keys_of(ids), np.array(ids, object), scores, why, bool(own)
-        )
-        return _servable(self._service, [ranking], options, depth, filter_)[0]
+            return self._trending.rank([request], options, depth, filter_)._replace(known=np.zeros(1, bool))
+        answers = Answers.unscored(self._service.generation(), ids, "list", options.explain, bool(own))
+        return _servable(self._service, answers, options, depth, filter_)
 
 
 class OtherStoreSource:
@@ -151,41 +119,14 @@ class OtherStoreSource:
 
     def rank(
         self, requests: Sequence[Request], options: AnswerOptions, depth: int, filter_: Filter
-    ) -> list[Ranking]:
+    ) -> Answers:
         requests = self._service.without_forgotten(requests)
-        rankings = self._model.rank(requests, options, min(2 * depth, MAX_POSITIONS), filter_)
-        return _servable(self._service, rankings, options, depth, filter_)
-
-
-def _split(answers: Answers | SearchResults, starts: Ints, known: list[bool]) -> list[Ranking]:
-    """A ranking for each request, whose results begin at its place in `starts`."""
-    generation = answers.generation
-    why = answers.why
-    spans = map(slice, bounds := starts.tolist(), bounds[1:])
-    return [
-        Ranking(
-            generation,
-            answers.keys[span],
-            answers.ids[span],
-            answers.scores[span],
-            why and why[span],
-            is_known,
-        )
-        for span, is_known in zip(spans, known, strict=True)
-    ]
+        answers = self._model.rank(requests, options, min(2 * depth, MAX_POSITIONS), filter_)
+        return _servable(self._service, answers, options, depth, filter_)
 
 
 def _servable(
-    service: Service, rankings: list[Ranking], options: AnswerOptions, depth: int, filter_: Filter
-) -> list[Ranking]:
-    """The first `depth` items of each ranking that may be shown."""
-    allowed = service.servable(np.concatenate([ranking.keys for ranking in rankings]), filter_, options)
-    bounds = pairwise(accumulate((len(ranking.keys) for ranking in rankings), initial=0))
-    return [
-        _first(ranking, allowed[start:end], depth)
-        for ranking, (start, end) in zip(rankings, bounds, strict=True)
-    ]
-
-
-def _first(ranking: Ranking, wanted: Mask, depth: int) -> Ranking:
-    return ranking.take(wanted.nonzero()[0][:depth])
+    service: Service, answers: Answers, options: AnswerOptions, depth: int, filter_: Filter
+) -> Answers:
+    """For each request, the first `depth` items that may be shown."""
+    return answers.first(service.servable(answers.keys, filter_, options), depth)

@@ -7,11 +7,10 @@ arm's rules make a list of them, and one page of that list is answered and recor
 import logging
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from itertools import repeat
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise, repeat
 from pathlib import Path
-
-import numpy as np
+from typing import Any
 
 from ..catalog.catalog import Catalog
 from ..config.units import now_ms
@@ -21,11 +20,12 @@ from ..monitoring.logs import Complaint
 from ..rules.attributes import keys_of
 from ..rules.paging import MAX_POSITIONS, ShownItems
 from ..rules.rules import Rules
-from .pages import Pager
-from .requests import Answer, AnswerOptions, Reason, Request, Result, new_request_id
+from .answers import Answers
+from .pages import make_pages
+from .requests import Answer, AnswerOptions, Reason, Request, Result, new_request_ids
 from .scenarios import Arm, Scenario, ScenarioConfig, Scenarios
 from .service import Service
-from .sources import ModelSource, Ranking
+from .sources import ModelSource
 from .stock import Filter
 
 RECORD_SECONDS = 0.2
@@ -49,24 +49,19 @@ class Storefront:
         """One answer for each request, in order. Raises `InputError` and `NotReadyError`."""
         _check_page(options)
         scenario = self.scenarios[options.scenario] if options.scenario else self._no_scenario
-        is_recorded = options.scenario and not (options.preview or options.arm)
         catalog = self.service.catalog if options.titles else None
-        answers: dict[int, Answer] = {}
+        by_place: dict[int, Answer] = {}
         served: list[ServedAnswer] = []
-        for arm_number, places in _by_arm(scenario, requests, options.arm).items():
-            arm = scenario.arms[arm_number]
-            pager = Pager(self.service, self._shown, arm.source, arm.rules, options)
-            pages = pager.pages([requests[place] for place in places])
-            titles = iter(catalog.titles(np.concatenate([page.keys for page in pages]))) if catalog else None
-            for place, page in zip(places, pages, strict=True):
-                answers[place] = answer = _as_answer(page, arm, titles or repeat(None))
-                if catalog and page.why:
-                    _add_titles_of_reasons(answer, catalog)
-                if is_recorded:
-                    served.append(_as_served(answer, page, scenario, arm_number, requests[place].user))
-        if served:
-            self.recorder.add(served)
-        return [answers[place] for place in range(len(requests))]
+        for number, places in _by_arm(scenario, requests, options.arm).items():
+            arm = scenario.arms[number]
+            own = [requests[place] for place in places]
+            pages = make_pages(self.service, self._shown, arm.source, arm.rules, own, options)
+            answers = _as_answers(pages, arm, catalog)
+            if options.scenario and not (options.preview or options.arm):
+                served += _as_served(own, answers, pages, scenario, number)
+            by_place.update(zip(places, answers, strict=True))
+        self.recorder.add(served)
+        return [by_place[place] for place in range(len(requests))]
 
     def narrowed(self, filter_: Filter, scenario: str | None, user: str | None) -> Filter:
         """The filter, and that of the user's arm of the scenario too: for completions and facets."""
@@ -109,13 +104,6 @@ class Storefront:
             stopping = stop.wait(RECORD_SECONDS)
 
 
-def _add_titles_of_reasons(answer: Answer, catalog: Catalog) -> None:
-    reasons = [reason for result in answer.items for reason in result.why or () if reason.kind == "item"]
-    titles = catalog.titles(keys_of([reason.key or "" for reason in reasons]))
-    for reason, title in zip(reasons, titles, strict=True):
-        reason.title = title
-
-
 def _check_page(options: AnswerOptions) -> None:
     if not 1 <= options.k <= MAX_POSITIONS:
         raise InputError(f"k must be between 1 and {MAX_POSITIONS}, not {options.k}")
@@ -123,40 +111,67 @@ def _check_page(options: AnswerOptions) -> None:
         raise InputError(f"a list ends after {MAX_POSITIONS} items, so offset must be from 0 to that less k")
 
 
-def _by_arm(scenario: Scenario, requests: Sequence[Request], previewed: str | None) -> dict[int, list[int]]:
+def _by_arm(
+    scenario: Scenario, requests: Sequence[Request], previewed: str | None
+) -> Mapping[int, Sequence[int]]:
     """The places of each arm's requests. A request with no user gets the control."""
-    names = [arm.name for arm in scenario.arms]
-    if previewed and previewed not in names:
-        there = ", ".join(filter(None, names)) or "none"
-        raise InputError(f"the scenario has no arm {previewed[:100]!r}; it has: {there}")
+    everyone = range(len(requests))
+    if previewed:
+        names = [arm.name for arm in scenario.arms]
+        if previewed not in names:
+            there = ", ".join(filter(None, names)) or "none"
+            raise InputError(f"the scenario has no arm {previewed[:100]!r}; it has: {there}")
+        return {names.index(previewed): everyone} if requests else {}
+    if not scenario.experiment:
+        return {0: everyone} if requests else {}
     places = defaultdict(list)
     for place, request in enumerate(requests):
-        if previewed:
-            places[names.index(previewed)].append(place)
-        elif scenario.experiment and request.user:
-            places[scenario.experiment.arm_of(request.user)].append(place)
-        else:
-            places[0].append(place)
+        places[scenario.experiment.arm_of(request.user) if request.user else 0].append(place)
     return places
 
 
-def _as_answer(page: Ranking, arm: Arm, titles: Iterator[str | None]) -> Answer:
-    """It takes one of the `titles` for each item."""
-    results = list(map(Result, page.ids.tolist(), page.scores.tolist(), titles))
-    for result, reasons in zip(results, page.why or (), strict=False):
+def _as_answers(pages: Answers, arm: Arm, catalog: Catalog | None) -> list[Answer]:
+    """With titles from the `catalog`, if there is one."""
+    titles = catalog.titles(pages.keys) if catalog else repeat(None)
+    results = list(map(Result, pages.ids.tolist(), pages.scores.tolist(), titles))
+    if pages.why:
+        _add_reasons(results, pages.why, catalog)
+    spans = pairwise(pages.starts.tolist())
+    return [
+        Answer(results[start:end], request_id, pages.generation, not is_known, arm.name)
+        for (start, end), request_id, is_known in zip(
+            spans, new_request_ids(len(pages.known)), pages.known.tolist(), strict=True
+        )
+    ]
+
+
+def _add_reasons(results: list[Result], whys: Sequence[Sequence[Any]], catalog: Catalog | None) -> None:
+    for result, reasons in zip(results, whys, strict=True):
         result.why = [Reason(kind=why["kind"], key=why.get("key"), share=why["share"]) for why in reasons]
-    return Answer(results, new_request_id(), page.generation, fallback=not page.known, arm=arm.name)
+    if catalog:
+        items = [reason for result in results for reason in result.why or () if reason.kind == "item"]
+        for item, title in zip(
+            items, catalog.titles(keys_of([item.key or "" for item in items])), strict=True
+        ):
+            item.title = title
 
 
-def _as_served(answer: Answer, page: Ranking, scenario: Scenario, arm: int, user: str | None) -> ServedAnswer:
+def _as_served(
+    requests: Sequence[Request], answers: list[Answer], pages: Answers, scenario: Scenario, arm: int
+) -> list[ServedAnswer]:
     now = now_ms()
-    return ServedAnswer(
-        request_id=answer.request_id,
-        scenario=scenario.name,
-        user=user,
-        items=page.keys.tobytes(),
-        served_at=now,
-        expires_at=now + scenario.credit_ms,
-        experiment=scenario.experiment if user else None,
-        arm=arm,
-    )
+    return [
+        ServedAnswer(
+            request_id=answer.request_id,
+            scenario=scenario.name,
+            user=request.user,
+            items=pages.keys[start:end].tobytes(),
+            served_at=now,
+            expires_at=now + scenario.credit_ms,
+            experiment=scenario.experiment if request.user else None,
+            arm=arm,
+        )
+        for request, answer, (start, end) in zip(
+            requests, answers, pairwise(pages.starts.tolist()), strict=True
+        )
+    ]

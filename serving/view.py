@@ -1,11 +1,13 @@
 """All that one recommendation reads but users. It is replaced whole, so no answer mixes two generations."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 
-from ..arrays import Keys
+from ..arrays import Ints, Keys
 from ..catalog.catalog import Catalog
 from ..indexer.items.index import ItemIndex, Selection
+from ..rules.attributes import keys_of
 from ..rules.expression import Expression, FilterError
 from .stock import REMEMBERED_FILTERS, Filter, Stock
 
@@ -41,6 +43,12 @@ class RecommenderView:
         """The rows of the index that may be served under this filter."""
         if (condition := filter_.condition) and len(self._used) < REMEMBERED_FILTERS - 1:
             self._used.add(condition)
-        if filter_.allow is not None or filter_.deny:
-            return self.index.select(self._stock.open(filter_))
-        return self._selection(condition)
+        selection = self._selection(condition)
+        if filter_.allow is not None:
+            selection = self.index.only(selection, self._rows_of(filter_.allow))
+        return self.index.without(selection, self._rows_of(filter_.deny)) if filter_.deny else selection
+
+    def _rows_of(self, ids: Sequence[str]) -> Ints:
+        """Of those items that the index has."""
+        rows = self.index.locate(keys_of(ids))
+        return rows[rows >= 0]

@@ -11,9 +11,12 @@ from numpy.typing import NDArray
 
 from ...arrays import Floats, Ints
 from ...arrays.compiling import jit
+from ...arrays.simd import evens_and_odds, pair_products
 
 LANES = 32
 """A code is padded with zeros to a multiple of this."""
+TOGETHER = LANES // 2
+"""So many codes are multiplied at once, and share the work of adding up their lanes."""
 LARGEST = 127
 Codes = NDArray[np.int8]
 _OPTIONS = {"nogil": True, "fastmath": {"reassoc", "contract"}, "error_model": "numpy", "forceinline": True}
@@ -46,31 +49,46 @@ def longest_coordinate(vector: Floats) -> np.float32:
     return np.int32(largest).view(np.float32)
 
 
-def _code_product(context: Any, code: Any, query: Any, width: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        code, query, width = arguments
-        int32 = ir.IntType(32)
-        sums = ir.VectorType(int32, LANES // 2)
-        total = cgutils.alloca_once_value(builder, sums(None))
+@borrowing
+def code_products(addresses: Ints, count: int, query: NDArray[np.int16], products: Floats) -> None:
+    """Write the `query`'s products with the codes at the first `count` of the `addresses`.
 
-        def widened(address: Any, bits: int, index: Any) -> Any:
-            pointer = builder.inttoptr(address, ir.VectorType(ir.IntType(bits), LANES).as_pointer())
-            lanes = builder.load(builder.gep(pointer, [index]), align=1)
-            return builder.sext(lanes, ir.VectorType(int32, LANES))
+    Both arrays need room up to the next multiple of `TOGETHER`.
+    """
+    for place in range(count, (count + TOGETHER - 1) // TOGETHER * TOGETHER):
+        addresses[place] = addresses[0]
+    for first in range(0, count, TOGETHER):
+        codes = addresses.ctypes.data + 8 * first
+        _products_together(codes, query.ctypes.data, len(query), products.ctypes.data + 4 * first)
 
+
+def _code_products(context: Any, codes: Any, query: Any, width: Any, products: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        codes, query, width, products = arguments
+
+        def element(address: Any, kind: Any, index: Any) -> Any:
+            return builder.gep(builder.inttoptr(address, kind.as_pointer()), [index])
+
+        def lanes(address: Any, bits: int, index: Any) -> Any:
+            return builder.load(element(address, ir.VectorType(ir.IntType(bits), LANES), index), align=1)
+
+        addresses = [builder.load(element(codes, codes.type, codes.type(row))) for row in range(TOGETHER)]
+        zeros = ir.VectorType(ir.IntType(32), LANES // 2)(None)
+        totals = [cgutils.alloca_once_value(builder, zeros) for _ in addresses]
         with cgutils.for_range(builder, builder.udiv(width, width.type(LANES))) as loop:
-            products = builder.mul(widened(code, 8, loop.index), widened(query, 16, loop.index))
-            # Processors have one instruction for adding neighbouring products.
-            even = builder.shuffle_vector(products, products, sums(list(range(0, LANES, 2))))
-            odd = builder.shuffle_vector(products, products, sums(list(range(1, LANES, 2))))
-            builder.store(builder.add(builder.load(total), builder.add(even, odd)), total)
-        add_up = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(int32, [sums]), f"llvm.vector.reduce.add.v{LANES // 2}i32"
-        )
-        return builder.call(add_up, [builder.load(total)])
+            factors = lanes(query, 16, loop.index)
+            for address, total in zip(addresses, totals, strict=True):
+                terms = pair_products(builder, lanes(address, 8, loop.index), factors)
+                builder.store(builder.add(builder.load(total), terms), total)
+        # Each round adds up neighbouring lanes, and packs two vectors into one.
+        sums = [builder.load(total) for total in totals]
+        while len(sums) > 1:
+            pairs = zip(sums[::2], sums[1::2], strict=True)
+            sums = [builder.add(*evens_and_odds(builder, *pair, LANES)) for pair in pairs]
+        floats = ir.VectorType(ir.FloatType(), TOGETHER)
+        builder.store(builder.sitofp(sums[0], floats), element(products, floats, width.type(0)), align=4)
 
-    return numba.int32(numba.int64, numba.int64, numba.int64), emit
+    return numba.void(numba.int64, numba.int64, numba.int64, numba.int64), emit
 
 
-code_product: Any = intrinsic(_code_product)
-"""`code_product(code, query, width)` multiplies the 8-bit and the 16-bit integers at two addresses."""
+_products_together: Any = intrinsic(_code_products)

@@ -27,6 +27,7 @@ TRENDING = 128
 TYPICAL_SAMPLE = 2048
 Arrays = Mapping[str, NDArray[Any]]
 """The arrays of a generation's segments, by name."""
+_PURPOSES = get_args(Purpose)
 
 
 class Selection(NamedTuple):
@@ -83,25 +84,46 @@ class ItemIndex:
             vectors[places] = own[local]
         return vectors
 
-    def select(self, mask: Mask) -> Selection:
-        """Prepare for searches among only the rows where `mask` is true."""
+    def select(self, mask: Mask, rows: Ints | None = None) -> Selection:
+        """Prepare for searches among only the rows where `mask` is true. Their sorted `rows` save a pass."""
         tunings = self.metadata.tunings
-        count = int(np.count_nonzero(mask))
+        count = int(np.count_nonzero(mask)) if rows is None else len(rows)
         head = self._head
         cells = self._cells
         if tunings and count <= FEW_OPEN:
-            head = self._head_of(np.flatnonzero(mask))
+            head = self._head_of(rows := np.flatnonzero(mask) if rows is None else rows)
             cells = self._no_cells
         most_trending = self.generation["trending.head"]
         most_trending = most_trending[mask[most_trending]]
         if len(most_trending) < min(TRENDING, count):
-            most_trending = largest(self.trending, np.flatnonzero(mask), TRENDING)
-        scope = Scope(mask, head, cells, 0.0, self.trending, most_trending)
+            most_trending = largest(self.trending, np.flatnonzero(mask) if rows is None else rows, TRENDING)
+        return self._selection(Scope(mask, head, cells, 0.0, self.trending, most_trending))
+
+    def only(self, selection: Selection, rows: Ints) -> Selection:
+        """The `selection`, narrowed to these `rows`."""
+        rows = np.unique(rows[selection.mask[rows]])
+        mask = np.zeros(len(selection.mask), bool)
+        mask[rows] = True
+        return self.select(mask, rows)
+
+    def without(self, selection: Selection, rows: Ints) -> Selection:
+        """The `selection`, less these `rows`."""
+        mask = selection.mask.copy()
+        mask[rows] = False
+        scope = selection.scopes["recommend"]
+        first = scope.most_trending[: 2 * TRENDING]
+        left = first[mask[first]]
+        if len(left) < len(first) * 3 // 4:
+            return self.select(mask)
+        return self._selection(Scope(mask, scope.head, scope.cells, 0.0, self.trending, left))
+
+    def _selection(self, scope: Scope) -> Selection:
+        tunings = self.metadata.tunings
         scopes = {
             purpose: scope._replace(angle=tunings[purpose].angle) if tunings else scope
-            for purpose in get_args(Purpose)
+            for purpose in _PURPOSES
         }
-        return Selection(mask, self.keys[most_trending[:TRENDING]], scopes)
+        return Selection(scope.open_, self.keys[scope.most_trending[:TRENDING]], scopes)
 
     def _head_of(self, rows: Ints) -> Head:
         rows = largest(self.prior, rows, len(rows))

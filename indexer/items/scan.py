@@ -6,28 +6,47 @@ longer beat the k-th score so far. So one rule fits the work to the query, to k 
 In the head and in the nearest cells, "well-aligned" is a cosine of 1, which misses nothing. In any other cell
 it is the cosine of a row that is closer to the taste than the cell's centre by a tuned angle. Rows are scored
 by their codes, and in the end exactly if the rounding could have kept them from being among the best.
+
+Which rows are open, and which are good, cannot be predicted. So rows are scored a block at a time, and the
+bar, which k candidates are known to reach, is raised only now and then. A block is consecutive rows of the
+head, which is in the cache, or the next open rows of any cells, so that they wait for memory together.
 """
 
 from typing import NamedTuple
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from ...arrays import Floats, Ints, Keys, Mask
 from ...arrays.simd import prefetch
 from ...ranking.items import Items, floats_at, segment_of
-from ...ranking.maths import HashIndex, dot, empty_index, f32, probe
-from .codes import LARGEST, Codes, allocating, borrowing, code_product, longest_coordinate
+from ...ranking.maths import SORTING_ROOM, HashIndex, dot, empty_index, f32, probe, sort_places
+from .codes import LARGEST, TOGETHER, Codes, allocating, borrowing, code_products, longest_coordinate
 
 NEAREST_CELLS = 2
 PREFETCHED = 8
 """Vectors that are on their way from memory while one is scored."""
 ROUNDING = f32(1.001)
+BLOCK = 64
+"""As many as an integer has bits."""
+BISECTIONS = 10
 ENTRY = np.dtype([("row", "<i4"), ("step", "<f4"), ("prior", "<f4"), ("ceiling", "<f4")])
 """A row in a run. `ceiling` is the largest prior from here to the run's end."""
 RUN = np.dtype([("first", "<i4"), ("count", "<i4"), ("codes", "<i8"), ("ceiling", "<f4")], align=True)
 """One segment's rows in one cell: where their entries are, and the address of their codes."""
 _CANDIDATE = np.dtype([("row", "<i4"), ("prior", "<f4"), ("at_most", "<f4")])
+_PROGRESS = np.dtype(
+    [
+        ("candidates", "<i8"),
+        ("due", "<i8"),  # the number of candidates at which the bar is raised next
+        ("most", "<i8"),  # if more are left then, they are scored exactly
+        ("bar", "<f4"),
+        ("lowest", "<f4"),  # of the candidates' `at_least`
+        ("highest", "<f4"),
+    ],
+    align=True,
+)
 Entries = NDArray[np.void]
 
 
@@ -72,12 +91,22 @@ class _Search(NamedTuple):
     """The most by which a product of codes is off, for each unit of the row's step."""
     barred: Keys
     barred_index: HashIndex
-    at_least: Floats
-    """What the best k rows score at least, in rising order, then infinity. The first is the bar."""
+    k: int
+    progress: NDArray[np.void]
+    """One record."""
+    queue: Entries
+    """The cells' rows that wait for a block to fill."""
+    addresses: Ints
+    """Of the queued rows' codes, and then room for those of a block of the head."""
+    products: Floats
     candidates: NDArray[np.void]
-    """Room for the rows that wait for their exact scores."""
-    rows: Ints
-    scores: Floats
+    """The rows that may be among the best."""
+    at_least: Floats
+    """What each candidate scores at least."""
+    sorting_room: NDArray[np.int32]
+    order: Ints
+    spare: NDArray[np.void]
+    """Room for the best candidates while they are put in order."""
 
 
 @allocating
@@ -95,16 +124,34 @@ def nearest(items: Items, scope: Scope, taste: Floats, barred: Ints, rows: Ints,
         code[k] = np.int32(np.rint(taste[k] / step))
         error += (abs(taste[k]) + step * f32(LARGEST)) * f32(0.5)
     keys = barred.view(np.uint64)
-    index = empty_index(2 * len(keys))
+    index = empty_index(4 * len(keys))
     for place in range(len(keys)):
         index[probe(index, keys, keys[place])] = place
-    at_least = np.empty(len(rows) + 1, f32)
-    for place in range(len(at_least)):
-        at_least[place] = -np.inf if place < len(rows) else np.inf
-    candidates = np.empty(8 * len(rows), _CANDIDATE)
-    search = _Search(taste, code, step, error, keys, index, at_least, candidates, rows, scores)
-    _scan_all(items.segments, scope, search, np.empty(len(scope.cells.centres), f32))
-    return _filled(rows)
+    queue = max(2 * BLOCK, len(scope.cells.centres)) + TOGETHER
+    room = 3 * (len(rows) + BLOCK)
+    search = _Search(
+        taste=taste,
+        code=code,
+        step=step,
+        error=error,
+        barred=keys,
+        barred_index=index,
+        k=len(rows),
+        progress=np.empty(1, _PROGRESS),
+        queue=np.empty(BLOCK, ENTRY),
+        addresses=np.empty(queue, np.int64),
+        products=np.empty(queue, f32),
+        candidates=np.empty(room, _CANDIDATE),
+        at_least=np.empty(room, f32),
+        sorting_room=np.empty(room + SORTING_ROOM, np.int32),
+        order=np.empty(room, np.int64),
+        spare=np.empty(len(rows), _CANDIDATE),
+    )
+    count = _scan_all(items.segments, scope, search, np.empty(len(scope.cells.centres), f32))
+    for place in range(count):
+        rows[place] = search.candidates[place].row
+        scores[place] = search.at_least[place]
+    return count
 
 
 @borrowing
@@ -123,27 +170,34 @@ def trending(scope: Scope, rows: Ints, scores: Floats) -> int:
 
 
 @borrowing
-def _scan_all(segments: NDArray[np.void], scope: Scope, search: _Search, cosines: Floats) -> None:
-    """`cosines` is room for the taste's cosine with each centre."""
+def _scan_all(segments: NDArray[np.void], scope: Scope, search: _Search, cosines: Floats) -> int:
+    """Leave the best rows as the candidates, in order, and return their number.
+
+    `cosines` is room for the taste's cosine with each centre.
+    """
+    progress = search.progress[0]
+    progress.candidates = 0
+    progress.due = search.k
+    progress.most = 2 * search.k + BLOCK  # more stay only if their codes cannot tell them apart
+    progress.bar = progress.highest = -np.inf
+    progress.lowest = np.inf
     cells = scope.cells
-    width = len(search.code)
     length = np.sqrt(dot(search.taste, search.taste)) * ROUNDING
     scale = search.step / max(length, f32(1e-30))
     for cell in range(len(cosines)):
-        product = code_product(cells.centres.ctypes.data + cell * width, search.code.ctypes.data, width)
-        cosines[cell] = f32(product) * cells.centre_steps[cell] * scale
+        search.addresses[cell] = cells.centres.ctypes.data + cell * len(search.code)
+    code_products(search.addresses, len(cosines), search.code, search.products)
+    for cell in range(len(cosines)):
+        cosines[cell] = search.products[cell] * cells.centre_steps[cell] * scale
     cos = f32(np.cos(scope.angle))
     sin = f32(np.sin(scope.angle))
-    waiting = np.int64(0)  # with a literal, numba would compile the callees twice
-    # The nearest cells come first, so that the score to beat rises early. Then the head, and all others.
+    # The nearest cells come first, so that the bar rises early. Then the head, and all others.
+    queued = np.int64(0)  # with a literal, numba would compile the callee twice
     for turn in range(-min(NEAREST_CELLS, len(cosines)) - 1, len(cosines)):
         cell = turn
         bound = length
         if turn == -1:
-            head = scope.head
-            waiting = _scan(
-                segments, scope.open_, search, head.entries, np.int64(head.codes.ctypes.data), bound, waiting
-            )
+            _scan_head(segments, scope, search, bound)
             continue
         if turn < 0:
             cell = _largest_place(cosines)
@@ -153,78 +207,148 @@ def _scan_all(segments: NDArray[np.void], scope: Scope, search: _Search, cosines
             bound *= cosines[cell] * cos + np.sqrt(abs(f32(1) - cosines[cell] * cosines[cell])) * sin
         cosines[cell] = -np.inf
         for segment in range(cells.runs.shape[1]):
-            run = cells.runs[cell, segment]
-            if run.ceiling + bound > search.at_least[0]:
-                entries = cells.entries[run.first : run.first + run.count]
-                waiting = _scan(segments, scope.open_, search, entries, run.codes, bound, waiting)
-    _rescore(segments, search, waiting)
+            if cells.runs[cell, segment].ceiling + bound > progress.bar:
+                queued = _scan_run(segments, scope, search, cells.runs[cell, segment], queued, bound)
+    progress.due = progress.most = 0
+    _admit(segments, scope.open_, search, search.queue[:queued], search.addresses)
+    return progress.candidates
 
 
 @borrowing
-def _scan(
+def _scan_head(segments: NDArray[np.void], scope: Scope, search: _Search, bound: np.float32) -> None:
+    """No row's product with the taste is above `bound`."""
+    head = scope.head
+    addresses = search.addresses[BLOCK:]
+    for first in range(0, len(head.entries), BLOCK):
+        if head.entries[first].ceiling + bound <= search.progress[0].bar:
+            break
+        for place in range(BLOCK):
+            addresses[place] = head.codes.ctypes.data + (first + place) * len(search.code)
+        _admit(segments, scope.open_, search, head.entries[first : first + BLOCK], addresses)
+
+
+@borrowing
+def _scan_run(
     segments: NDArray[np.void],
-    open_: Mask,
+    scope: Scope,
     search: _Search,
-    entries: Entries,
-    codes: np.int64,
+    run: np.void,
+    queued: np.int64,
     bound: np.float32,
-    waiting: np.int64,
 ) -> np.int64:
-    """Add the best rows of a run to the `waiting` candidates, and return their new number.
+    """Add the open rows of a run to the `queued` ones, and return their new number.
 
     `bound` is the largest product with the taste that a row is taken to have.
     """
-    width = len(search.code)
-    code = search.code.ctypes.data
-    at_least = search.at_least
-    bar = at_least[0]
+    entries = scope.cells.entries[run["first"] : run["first"] + run["count"]]
+    least = search.progress[0].bar - bound
     for place in range(len(entries)):
-        entry = entries[place]
-        if entry.ceiling + bound <= bar:
+        if entries[place].ceiling <= least:
             break
-        if not open_[np.uint32(entry.row)]:
-            continue
-        product = f32(code_product(codes + place * width, code, width)) * search.step
-        at_most = (product + search.error) * entry.step + entry.prior
-        if at_most <= bar:
-            continue
-        if search.barred_index[probe(search.barred_index, search.barred, np.uint64(entry.row))] >= 0:
-            continue
-        if waiting == len(search.candidates):
-            _rescore(segments, search, waiting)
-            waiting = np.int64(0)
-        candidate = search.candidates[waiting]
-        candidate.row = entry.row
-        candidate.prior = entry.prior
-        candidate.at_most = at_most
-        waiting += 1
-        least = at_most - f32(2) * search.error * entry.step
-        for rank in range(len(at_least) - 1):  # an insertion with no branch, in vector registers
-            at_least[rank] = min(max(at_least[rank], least), at_least[rank + 1])
-        bar = at_least[0]
-    return waiting
+        search.queue[np.uint64(queued)] = entries[place]
+        search.addresses[np.uint64(queued)] = run["codes"] + place * len(search.code)
+        queued += scope.open_[np.uint32(entries[place].row)]
+        if queued == BLOCK:
+            _admit(segments, scope.open_, search, search.queue, search.addresses)
+            queued = np.int64(0)
+            least = search.progress[0].bar - bound
+    return queued
 
 
 @borrowing
-def _rescore(segments: NDArray[np.void], search: _Search, count: np.int64) -> None:
-    """Score exactly those of the first `count` candidates that may still be among the best."""
+def _admit(segments: NDArray[np.void], open_: Mask, search: _Search, block: Entries, addresses: Ints) -> None:
+    """Make candidates of the rows of a `block` that may be above the bar. Their codes lie at `addresses`."""
+    progress = search.progress[0]
+    products = search.products
+    code_products(addresses, len(block), search.code, products)
+    bar = progress.bar
+    above = np.uint64(0)
+    for place in range(len(block)):
+        products[place] = (products[place] * search.step + search.error) * block[place].step + block[
+            place
+        ].prior
+        above |= np.uint64(products[place] > bar) << np.uint64(place)
+    count = np.uint64(progress.candidates)
+    lowest = progress.lowest
+    highest = progress.highest
+    while above:
+        bit = np.uint64(trailing_zeros(above))
+        above &= above - np.uint64(1)
+        entry = block[bit]
+        row = np.uint64(np.uint32(entry.row))
+        search.candidates[count].row = entry.row
+        search.candidates[count].prior = entry.prior
+        search.candidates[count].at_most = products[bit]
+        search.at_least[count] = at_least = products[bit] - f32(2) * search.error * entry.step
+        lowest = min(lowest, at_least)
+        highest = max(highest, at_least)
+        count += np.uint64(
+            open_[row] & (search.barred_index[probe(search.barred_index, search.barred, row)] < 0)
+        )
+    progress.candidates = count
+    progress.lowest = lowest
+    progress.highest = highest
+    if progress.candidates >= progress.due:
+        _raise_bar(search)
+        if progress.candidates > progress.most:
+            _keep_best(segments, search)
+        progress.due = progress.candidates + search.k // 2 + 1
+
+
+@borrowing
+def _raise_bar(search: _Search) -> None:
+    """To nearly the most that k candidates score at least. Those that cannot reach it are dropped."""
+    progress = search.progress[0]
+    count = progress.candidates
+    if count < search.k:
+        return
+    at_least = search.at_least
+    bar = max(progress.bar, progress.lowest)
+    too_high = progress.highest
+    for _ in range(BISECTIONS):
+        middle = (bar + too_high) * f32(0.5)
+        reaching = np.int32(0)
+        for place in range(count):
+            reaching = np.int32(reaching + (at_least[place] >= middle))
+        bar = middle if reaching >= search.k else bar
+        too_high = too_high if reaching >= search.k else middle
     candidates = search.candidates
-    kept = 0
+    kept = np.uint64(0)
     for place in range(count):
+        is_kept = candidates[place].at_most >= bar
         candidates[kept] = candidates[place]
-        kept += candidates[place].at_most >= search.at_least[0]
+        at_least[kept] = at_least[place]
+        kept += np.uint64(is_kept)
+    progress.bar = bar
+    progress.candidates = kept
+
+
+@borrowing
+def _keep_best(segments: NDArray[np.void], search: _Search) -> None:
+    """Score the candidates exactly, and keep the best k in order."""
+    progress = search.progress[0]
+    count = progress.candidates
+    candidates = search.candidates
     dim = len(search.taste)
-    for place in range(kept + PREFETCHED):
-        if place < kept:
+    for place in range(count + PREFETCHED):
+        if place < count:
             prefetch(_vector_address(segments, candidates[place].row, dim), 4 * dim)
         if place >= PREFETCHED:
             candidate = candidates[place - PREFETCHED]
             score = _product_at(_vector_address(segments, candidate.row, dim), search.taste) + candidate.prior
-            if score > search.scores[-1]:
-                _insert(search.rows, search.scores, candidate.row, score)
+            search.at_least[place - PREFETCHED] = candidate.at_most = score
+    sort_places(search.at_least[:count], search.sorting_room, search.order)
+    progress.candidates = kept = min(count, search.k)
+    for place in range(kept):
+        search.spare[place] = candidates[search.order[place]]
+    for place in range(kept):
+        candidates[place] = search.spare[place]
+        search.at_least[place] = candidates[place].at_most
+    if kept == search.k:
+        progress.bar = search.at_least[kept - 1]
 
 
-@allocating
+@borrowing
 def _vector_address(segments: NDArray[np.void], row: int, dim: int) -> int:
     segment = segment_of(segments, row)
     return segment["vector"] + (row - segment["start"]) * 4 * dim

@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from operator import itemgetter
 
 import numpy as np
 import polars as pl
@@ -89,4 +90,5 @@ class Snapshot:
     def top(self, clauses: list[Clause], limit: int) -> Ints:
         """The rows of the best `limit` documents that match any of the `clauses`, best first."""
         hits = self._searcher.search(tantivy.Query.boolean_query(clauses), limit, count=False).hits
-        return np.array(self._searcher.fast_field_values("row", [address for _, address in hits]), np.int64)
+        rows = self._searcher.fast_field_values("row", list(map(itemgetter(1), hits)))
+        return np.fromiter(rows, np.int64, len(rows))

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from ...text.words import is_unspaced, split_words
 from .engine import FIELD_BOOSTS, Clause
 from .index import FUNCTION_WORDS, TextIndex
@@ -47,7 +49,7 @@ SPLIT_COST = 1.0
 PAIR_GAIN = 3.0
 
 
-class Reading(NamedTuple):
+class Reading(Struct, gc=False):
     """A product that has all of `terms` matches `length` words of the query, from the word at `start` on."""
 
     terms: tuple[int, ...]
@@ -64,7 +66,7 @@ class _Repair(NamedTuple):
     """Of a split: how often the catalog has its words side by side, at the weakest link."""
 
 
-class Query(NamedTuple):
+class Query(Struct, gc=False):
     """A typed query, and the terms by which each of its words can be matched."""
 
     typed: list[str]
@@ -85,6 +87,7 @@ class QueryReader:
         self._vocabulary = index.vocabulary
         self._frequencies: list[int] = index.frequencies.tolist()
         self._fields: list[int] = index.engine_fields.tolist()
+        self._term = lru_cache(REMEMBERED_WORDS)(self._find_term)
         stop_terms = map(self._term, MINOR_WORDS)
         many = max(STOP_SHARE * len(index.ids), LEAST_STOP_PRODUCTS)
         self._stop_terms = {
@@ -98,6 +101,7 @@ class QueryReader:
         self._pairs = lru_cache(REMEMBERED_WORDS)(index.pair_count)
         self._clauses = lru_cache(REMEMBERED_WORDS)(self._make_clauses)
         self._splits = lru_cache(REMEMBERED_WORDS)(self._find_splits)
+        self._respacings = lru_cache(REMEMBERED_WORDS)(self._find_respacings)
 
     def read(self, text: str, *, cautious: bool = False) -> Query:
         """If `cautious`, a short word is repaired only where a neighbour bears the repair out."""
@@ -113,7 +117,10 @@ class QueryReader:
             if len(word) < 3 or not word.isalpha() or word in FUNCTION_WORDS:
                 continue
             if terms[at] != UNKNOWN:
-                readings += self._second_thoughts(word, at, terms)
+                for parts in self._respacings(word):
+                    readings.append(Reading(parts, at, 1, RESPACED_CREDIT))
+                if len(terms) > 1 and not self._pair_count((terms[at],), at, terms):
+                    readings += self._second_thoughts(word, at, terms)
             elif not any(0 <= at - reading.start < reading.length for reading in readings):
                 repairs = self._repairs(word, at, terms)
                 if cautious and len(word) < LEAST_DISTINCT_LETTERS:
@@ -165,7 +172,7 @@ class QueryReader:
                 clauses.append(self.index.snapshot.clause(f"({required})^{boost * weight / len(terms):.2f}"))
         return clauses
 
-    def _term(self, word: str) -> int:
+    def _find_term(self, word: str) -> int:
         """A word of products that have all been reworded is unknown again."""
         term = self._vocabulary.term(word)
         return term if term != UNKNOWN and self._frequencies[term] else UNKNOWN
@@ -187,24 +194,31 @@ class QueryReader:
         """Two typed words that the catalog writes as one: "dish washer"."""
         for at in range(len(words) - 1):
             joined = words[at] + words[at + 1]
-            if joined.isalpha() and joined[-2:] != words[at][-1] + "s" and not is_unspaced(joined):
-                term = self._term(joined)
-                if term not in (UNKNOWN, terms[at]):
-                    yield Reading((term,), at, 2, RESPACED_CREDIT)
+            if not joined.isalpha() or (term := self._term(joined)) in (UNKNOWN, terms[at]):
+                continue
+            if joined[-2:] != words[at][-1] + "s" and not is_unspaced(joined):
+                yield Reading((term,), at, 2, RESPACED_CREDIT)
 
-    def _second_thoughts(self, word: str, at: int, terms: list[int]) -> Iterator[Reading]:
-        """Other readings of a known word: split in two, or as a typo if only that fits its neighbours."""
-        for split in self._splits(word):
-            if min(map(len, split.words)) > 1 and split.pairs * RARE_SPLIT >= self._frequencies[terms[at]]:
-                yield Reading(split.terms, at, 1, RESPACED_CREDIT)
-        if len(terms) > 1 and not self._pair_count((terms[at],), at, terms):
-            typos = [typo for typo in self._typos(word, 1)[:COMMONEST_TYPOS] if typo.terms != (terms[at],)]
-            counts = [self._pair_count(typo.terms, at, terms) for typo in typos]
-            # A word that only shares a stem with the catalog's, as "fued" does with "fu", is sooner a typo.
-            is_spelled_so = self._vocabulary.exact_term(word) != UNKNOWN
-            if counts and max(counts) > is_spelled_so:
-                credit = DOUBTFUL_CREDIT if is_spelled_so else REPAIR_CREDIT
-                yield Reading(typos[counts.index(max(counts))].terms, at, 1, credit)
+    def _find_respacings(self, word: str) -> list[tuple[int, ...]]:
+        """The terms of each way in which a known word is also read as several."""
+        frequency = self._frequencies[self._term(word)]
+        return [
+            split.terms
+            for split in self._splits(word)
+            if min(map(len, split.words)) > 1 and split.pairs * RARE_SPLIT >= frequency
+        ]
+
+    def _second_thoughts(self, word: str, at: int, terms: list[int]) -> list[Reading]:
+        """A known word that does not fit its neighbours is also read as a typo that does."""
+        likeliest = None
+        # A word that only shares a stem with the catalog's, as "fued" does with "fu", is sooner a typo.
+        most = is_spelled_so = int(self._vocabulary.exact_term(word) != UNKNOWN)
+        for typo in self._typos(word, 1)[:COMMONEST_TYPOS]:
+            if typo.terms != (terms[at],) and (count := self._pair_count(typo.terms, at, terms)) > most:
+                likeliest = typo
+                most = count
+        credit = DOUBTFUL_CREDIT if is_spelled_so else REPAIR_CREDIT
+        return [Reading(likeliest.terms, at, 1, credit)] if likeliest else []
 
     def _repairs(self, word: str, at: int, terms: list[int]) -> list[_Repair]:
         """The likeliest meanings of an unknown word, best first, judged by the catalog's pairs of words."""

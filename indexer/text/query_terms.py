@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from ...arrays import Floats, Ints
 from ...arrays.compiling import jit
@@ -16,6 +17,7 @@ MAX_TERMS = 63
 """A set of a query's terms, like one of its words, is the bits of one integer."""
 MAX_READINGS = 96
 LOOKUP_SIZE = 256
+KNOWN_SETS = 64
 FUNCTION_WEIGHT = 0.3
 """The weight of a word such as "the" or "for", which is rare in a small catalog but says little."""
 LEAST_CODE_DIGITS = 5
@@ -36,6 +38,11 @@ QUERY_TERMS = np.dtype(
         ("reading_words", np.int64, MAX_READINGS),  # the set of the words that it matches
         ("credits", np.float32, MAX_READINGS),
         ("lookup", np.int64, LOOKUP_SIZE),  # for each remainder of a term, the set of those that have it
+        # Most products have one of a few sets of the terms. For each remainder, the latest and its match:
+        ("known_sets", np.int64, KNOWN_SETS),
+        ("known_words", np.int64, KNOWN_SETS),
+        ("known_shares", np.float64, KNOWN_SETS),
+        ("term_words", np.int64, MAX_TERMS + 1),  # room for a set of words for each term, and the empty set
     ],
     align=True,
 )
@@ -81,12 +88,13 @@ def _traits(word: str) -> int:
 def term_set(query: QueryTerms, term: int) -> int:
     """The set that has only this term, or the empty set if the `query` lacks it."""
     possible = query.lookup[term & LOOKUP_SIZE - 1]
-    bit = 0
-    while possible >> bit:
-        if query.terms[bit] == term:
-            return 1 << bit
-        bit += 1
-    return 0
+    found = 0
+    while True:  # nearly always once, even if none is possible, so that the branch is predicted
+        bit = np.uint64(trailing_zeros(possible | 1 << MAX_TERMS - 1))
+        found |= np.int64(query.terms[bit] == term) << np.int64(bit) & possible
+        possible &= possible - 1
+        if not possible:
+            return found
 
 
 @jit(nogil=True, _nrt=False)

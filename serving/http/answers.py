@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cache
 from operator import attrgetter
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
 from ...errors import InputError
 from ...rules.expression import parse
 from ...rules.paging import MAX_POSITIONS
-from ..requests import Answer, AnswerOptions, Kind, Request, new_request_id
+from ..requests import Answer, AnswerOptions, Kind, Request, new_request_ids
 from ..search.searcher import MAX_CLICKED
 from ..stock import Filter
 from ..storefront import Storefront
@@ -43,7 +43,7 @@ def answer_routes(storefront: Storefront) -> list[Route]:
     ]
 
 
-class _Single(NamedTuple):
+class _Single(msgspec.Struct, gc=False):
     """A request that came by itself."""
 
     kind: Kind
@@ -122,12 +122,12 @@ class _Handlers:
 
     def _is_quick(self, single: _Single) -> bool:
         """The first use of a filter, or of search, may have to read whole columns of the catalog."""
-        kind, ask, request = single
+        ask = single.ask
         if (ask.filter or ask.category) and (ask.filter, *ask.category) not in self._used_filters:
             return False
-        if kind == "search" and not self._storefront.service.searcher.is_loaded:
+        if single.kind == "search" and not self._storefront.service.searcher.is_loaded:
             return False
-        size = len(request.items) if kind == "rank" else ask.offset + ask.k
+        size = len(single.request.items) if single.kind == "rank" else ask.offset + ask.k
         return max(size, len(ask.allow or ()), len(ask.deny)) <= QUICK_RESULTS and not ask.explain
 
     def _answer_slow(self, single: _Single) -> Answer:
@@ -140,10 +140,11 @@ class _Handlers:
 
     def _answer_singles(self, singles: list[_Single]) -> list[Answer]:
         """They differ only in their `OWN_FIELDS`."""
-        kind, ask, _ = singles[0]
+        kind = singles[0].kind
+        ask = singles[0].ask
         if kind == "rank":
             ask = msgspec.structs.replace(ask, k=ask.k or MAX_POSITIONS - ask.offset)
-        else:  # the lists came in a URL
+        elif ask.category or ask.allow or ask.deny:  # the lists came in a URL
             ask = msgspec.structs.replace(
                 ask,
                 category=ask.category and split_values(ask.category, self._storefront.service.has_category),
@@ -157,13 +158,15 @@ class _Handlers:
             raise HttpError(413, f"requests times k is over {schemas.MAX_RESULTS:,}; send smaller batches")
         answers = self._storefront.answer(requests, _options(kind, ask))
         generation = answers[0].generation if answers else self._storefront.service.generation()
-        return schemas.BatchAnswer(answers, generation, new_request_id())
+        return schemas.BatchAnswer(answers, generation, new_request_ids(1)[0])
 
     def _items_in_url(self, values: Sequence[str | int]) -> Sequence[str]:
         return split_values(values, self._storefront.service.has_item) if values else ()
 
     def _visit(self, values: Sequence[str | int], name: str) -> Sequence[str]:
         """The schema has counted `a,b` as one item."""
+        if not values:
+            return ()
         if len(items := self._items_in_url(values)) > MAX_CLICKED:
             raise HttpError(422, f"{name}: give at most {MAX_CLICKED} items, not {len(items)}")
         return items

@@ -1,6 +1,6 @@
-"""Answering the requests of one turn of the event loop together.
+"""Answering requests that arrive together as one batch, so that they share its fixed cost.
 
-A lone request waits for no other. Under load many arrive in each turn, and share the fixed cost of a batch.
+A lone request waits for no other. A busy server first reads all that have come, and never idles for more.
 """
 
 import asyncio
@@ -9,6 +9,9 @@ from typing import Generic, TypeVar
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+QUIET_TURNS = 3
+"""The event loop takes so many turns from reading a request to submitting its job."""
+ENOUGH_JOBS = 32
 
 
 class Batcher(Generic[Job, Result]):
@@ -18,16 +21,28 @@ class Batcher(Generic[Job, Result]):
         """`work` gives a result for each job of a batch."""
         self._work = work
         self._batches: dict[Hashable, dict[asyncio.Future[Result], Job]] = {}
+        self._waiting = 0
+        self._is_busy = False
 
     def submit(self, key: Hashable, job: Job) -> asyncio.Future[Result]:
-        """The result of `job`, which is done together with this turn's other jobs of the same `key`."""
+        """The result of `job`, which is done together with other waiting jobs of the same `key`."""
         loop = asyncio.get_running_loop()
-        if key not in self._batches:
-            self._batches[key] = {}
-            loop.call_soon(lambda: self._do(self._batches.pop(key)))
+        if not self._waiting:
+            loop.call_soon(self._do_when_quiet, 0, 0)
+        self._waiting += 1
         future = loop.create_future()
-        self._batches[key][future] = job
+        self._batches.setdefault(key, {})[future] = job
         return future
+
+    def _do_when_quiet(self, waiting_before: int, quiet_turns: int) -> None:
+        quiet_turns = quiet_turns + 1 if self._waiting == waiting_before else 0
+        if self._is_busy and quiet_turns < QUIET_TURNS and self._waiting < ENOUGH_JOBS:
+            asyncio.get_running_loop().call_soon(self._do_when_quiet, self._waiting, quiet_turns)
+            return
+        self._is_busy = self._waiting > 1
+        self._waiting = 0
+        while self._batches:
+            self._do(self._batches.pop(next(iter(self._batches))))
 
     def _do(self, batch: dict[asyncio.Future[Result], Job]) -> None:
         """If a batch fails, its jobs are done one by one, so that none fails for another's fault."""

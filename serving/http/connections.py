@@ -68,20 +68,15 @@ class Connections:
 
 
 class _JoinedWrites:
-    """A transport that sends as one all that is written to it in one step of the event loop.
+    """A transport that holds all that is written to it until it is flushed.
 
     uvicorn writes a reply's head and body apart, and the second system call costs as much as the first.
     """
 
-    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, transport: asyncio.Transport) -> None:
         self._transport = transport
-        self._loop = loop
         self._parts: list[bytes] = []
-
-    def write(self, data: bytes) -> None:
-        if not self._parts:
-            self._loop.call_soon(self.flush)
-        self._parts.append(data)
+        self.write = self._parts.append
 
     def flush(self) -> None:
         if self._parts and not self._transport.is_closing():
@@ -133,7 +128,7 @@ class BoundedConnection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._replies = _JoinedWrites(transport, self.loop)
+        self._replies = _JoinedWrites(transport)
         self._all.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -163,7 +158,8 @@ class BoundedConnection(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._request_head = None
         super().on_headers_complete()
-        self.cycle.transport = self._replies  # type: ignore[assignment]
+        if not self.expect_100_continue:  # that interim reply must go out by itself
+            self.cycle.transport = self._replies  # type: ignore[assignment]
 
     def on_message_complete(self) -> None:
         self.is_in_request = False
@@ -176,7 +172,10 @@ class BoundedConnection(HttpToolsProtocol):
         if not self.transport.is_closing():
             self._hold(self.transport.get_write_buffer_size() + (self.buffered if self.pipeline else 0))
         self.waiting_since = time.monotonic()
-        super().on_response_complete()
+        if self.pipeline:
+            super().on_response_complete()
+        elif not self.transport.is_closing():  # without uvicorn's timer, as the sweep closes idle connections
+            self.flow.resume_reading()
         if self._all.buffered > MAX_BUFFERED_BYTES:
             self._all.free_bytes()
 

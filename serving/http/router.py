@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
-from urllib.parse import parse_qsl
+from urllib.parse import unquote_plus
 
 import msgspec
 from msgspec import inspect as schema
@@ -27,7 +27,7 @@ class HttpError(GyrecError):
         self.headers = headers or {}
 
 
-class Reply(NamedTuple):
+class Reply(msgspec.Struct, gc=False):
     """An HTTP response, ready to send."""
 
     body: bytes
@@ -121,7 +121,11 @@ def _parameters(query: bytes, request: type) -> dict[str, Any]:
     """A list may be given any number of times. Anything else only once, or a filter could be lost."""
     parameters: dict[str, Any] = {}
     lists = _list_fields(request)
-    for name, value in parse_qsl(query.decode(errors="replace"), keep_blank_values=True):
+    for pair in filter(None, query.decode(errors="replace").split("&")):
+        name, _, value = pair.partition("=")
+        if "%" in pair or "+" in pair:  # `parse_qsl` takes five times as long for those that have neither
+            name = unquote_plus(name)
+            value = unquote_plus(value)
         if name in lists:
             parameters.setdefault(name, []).append(value)
         elif parameters.setdefault(name, value) != value:

@@ -3,8 +3,10 @@
 from typing import Any
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from ...arrays import Floats, Ints, Mask
+from ...arrays.addresses import borrowed
 from ...arrays.compiling import jit
 from ...indexer.search.votes import NONE
 from ...indexer.text.index import (
@@ -17,7 +19,7 @@ from ...indexer.text.index import (
     WORD,
     Documents,
 )
-from ...indexer.text.query_terms import QueryTerms, term_set
+from ...indexer.text.query_terms import KNOWN_SETS, MAX_TERMS, QueryTerms, term_set
 from ...ranking.maths import log
 
 PRIOR = {
@@ -156,6 +158,7 @@ def keep_relevant(
     Rows are padded with `NONE`. Enough is its tally's `least_coverage`, which is first raised to `of_best`
     times that of the best hit. With `by_keywords`, it also suffices that the query holds a product's keyword.
     """
+    documents = borrowed(documents)
     limit = hits.shape[1]
     shares = np.empty(limit, np.float32)
     for number, query in enumerate(queries):
@@ -197,6 +200,9 @@ def describe(
     `needs` says of each word of each query how surely a wanted product has it, as log odds. `clicked` weighs
     each product by its clicks after similar queries.
     """
+    documents = borrowed(documents)
+    queries = borrowed(queries)
+    features = borrowed(features)
     heads = np.empty(len(rows), np.int64)
     closeness = np.empty(len(rows), np.float32)
     for number, query in enumerate(queries):
@@ -235,7 +241,7 @@ def describe(
 def _terms_found(terms: np.ndarray, start: int, end: int, query: QueryTerms) -> int:
     """The set of the query's terms that are among `terms[start:end]`."""
     found = 0
-    for at in range(start, end):
+    for at in range(np.uint64(start), np.uint64(end)):  # unsigned, or each index is checked for its sign
         found |= term_set(query, terms[at])
     return found
 
@@ -262,6 +268,15 @@ def _bids_on(documents: Documents, query: QueryTerms, row: int) -> bool:
 @borrowing
 def _match(query: QueryTerms, found: int) -> tuple[int, float]:
     """The set of the query's words that these terms match, and their share of the query."""
+    slot = found & KNOWN_SETS - 1
+    if query.known_sets[slot] != found:
+        query.known_sets[slot] = found
+        query.known_words[slot], query.known_shares[slot] = _find_match(query, found)
+    return query.known_words[slot], query.known_shares[slot]
+
+
+@jit(nogil=True, error_model="numpy", _nrt=False)
+def _find_match(query: QueryTerms, found: int) -> tuple[int, float]:
     if not found:
         return 0, 0.0
     matched = 0
@@ -323,6 +338,20 @@ def _describe_product(documents: Documents, query: QueryTerms, needs: Floats, ro
 
 
 @borrowing
+def _fill_term_words(query: QueryTerms, found: int) -> None:
+    """For each of the query's terms, the set of the words that it helps to match where these are `found`."""
+    words = query.term_words
+    for term in range(query.term_count):
+        words[term] = 0
+    for reading in range(query.reading_count):
+        terms = query.reading_terms[reading]
+        matched = 0 if terms & ~found else query.reading_words[reading]
+        while terms:
+            words[trailing_zeros(terms)] |= matched
+            terms &= terms - 1
+
+
+@borrowing
 def _describe_title(documents: Documents, query: QueryTerms, row: int, found: int, out: Floats) -> int:
     start = documents.starts[row * FIELD_COUNT]
     end = documents.starts[row * FIELD_COUNT + 1]
@@ -331,38 +360,35 @@ def _describe_title(documents: Documents, query: QueryTerms, row: int, found: in
     first = last = head = -1
     before = pairs = seen = head_words = leading_terms = variable(0)
     explained = total = 0.0
-    qualifying = after_number = False
+    qualifying = after_number = is_followed = False
+    repeated = unasked = 0
+    _fill_term_words(query, found)
     for at in range(length):
-        term = documents.terms[start + at]
+        term = np.uint32(documents.terms[np.uint64(start + at)])
         own = term_set(query, term)
-        words = 0
-        for reading in range(query.reading_count if own else 0):
-            if query.reading_terms[reading] & own and not query.reading_terms[reading] & ~found:
-                words |= query.reading_words[reading]
+        words = query.term_words[np.uint64(trailing_zeros(own | 1 << MAX_TERMS))]
         kind = documents.classes[term]
-        qualifying |= kind == PREPOSITION and not after_number and head >= 0
-        if not qualifying:
-            leading_terms |= own
-            if kind == WORD and not after_number:
-                head = term
-                head_words = words
-        total += documents.rarity[term]
-        if words:
-            explained += documents.rarity[term]
-            pairs |= (before | words) << 1 & words
-            out[REPEATED_MATCHES] += (not words & ~seen) / 3
-            if words & ~seen:
-                last = at
-            first = at if first < 0 else first
-            seen |= words
-        else:
-            out[UNASKED_NUMBERS] += (kind == NUMBER) / 4
-        if words & last_word:
-            out[FOLLOWED_BY_WORD] = 0
-        elif before & last_word:
-            out[FOLLOWED_BY_WORD] = kind == WORD
+        rarity = documents.rarity[term]
+        # Which terms match cannot be predicted, so nothing here branches on it.
+        qualifying |= (kind == PREPOSITION) & (not after_number) & (head >= 0)
+        leading_terms |= 0 if qualifying else own
+        is_head = (kind == WORD) & (not qualifying) & (not after_number)
+        head = np.int64(term) if is_head else head
+        head_words = words if is_head else head_words
+        total += rarity
+        explained += rarity * f32(words != 0)
+        pairs |= (before | words) << 1 & words
+        repeated += (words != 0) & (words & ~seen == 0)
+        unasked += (words == 0) & (kind == NUMBER)
+        last = at if words & ~seen else last
+        first = at if (first < 0) & (words != 0) else first
+        seen |= words
+        is_followed = (words & last_word == 0) & (kind == WORD if before & last_word else is_followed)
         before = words
         after_number = kind == NUMBER
+    out[REPEATED_MATCHES] = repeated / 3
+    out[UNASKED_NUMBERS] = unasked / 4
+    out[FOLLOWED_BY_WORD] = is_followed
     for word in range(1, query.word_count):
         out[PAIRS_IN_ORDER] += (pairs >> word & 1) / (query.word_count - 1)
     out[LAST_PAIR_IN_ORDER] = pairs & last_word != 0
@@ -388,21 +414,27 @@ def resemblance(documents: Documents, rows: Ints, heads: Ints, weights: Floats) 
     by_head = np.zeros(PROFILE_SIZE, np.float32)
     out = np.zeros((len(rows), 2), np.float32)
     total = f32(0)
-    for at, row in enumerate(rows):
-        if weights[at]:
-            total += weights[at]
-            by_head[heads[at] & PROFILE_SIZE - 1] += weights[at]
-            for place in range(starts[row * FIELD_COUNT], starts[row * FIELD_COUNT + 1]):
-                titles[terms[place] & PROFILE_SIZE - 1] += weights[at]
+    mask = np.uint32(PROFILE_SIZE - 1)
     for at, row in enumerate(rows):
         own = weights[at]
-        scale = f32(1) / (total - weights[at] + f32(0.05))
+        if own:
+            total += own
+            by_head[heads[at] & PROFILE_SIZE - 1] += own
+            for place in range(
+                np.uint64(starts[row * FIELD_COUNT]), np.uint64(starts[row * FIELD_COUNT + 1])
+            ):
+                titles[np.uint32(terms[place]) & mask] += own
+    for at in range(len(rows) if total else 0):
+        own = weights[at]
+        scale = f32(1) / (total - own + f32(0.05))
         shared = f32(0)
         whole = f32(1e-6)
-        for place in range(starts[row * FIELD_COUNT], starts[row * FIELD_COUNT + 1]):
-            share = max(titles[terms[place] & PROFILE_SIZE - 1] - own, f32(0)) * scale
-            shared += documents.rarity[terms[place]] * np.sqrt(min(share, f32(1)))
-            whole += documents.rarity[terms[place]]
+        cell = rows[at] * FIELD_COUNT
+        for place in range(np.uint64(starts[cell]), np.uint64(starts[cell + 1])):
+            term = np.uint32(terms[place])
+            share = max(titles[term & mask] - own, f32(0)) * scale
+            shared += documents.rarity[term] * np.sqrt(min(share, f32(1)))
+            whole += documents.rarity[term]
         out[at, 0] = 2 * shared / whole
         out[at, 1] = np.sqrt(max(by_head[heads[at] & PROFILE_SIZE - 1] - own, f32(0)) * scale)
     return out

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from ...arrays import Ints, Mask
 from ...indexer.search.votes import NONE
@@ -37,7 +38,7 @@ _TALLY = np.dtype(
 )
 
 
-class Lookup(NamedTuple):
+class Lookup(Struct, gc=False):
     """What the text index has for one query, whether or not it is relevant or may be served."""
 
     query: Query
@@ -81,10 +82,11 @@ class Matcher:
             self.text.documents, terms, rows, allowed, LEAST_OF_BEST, target == "ads", tallies
         )
         matches = Matches(target, lookups, terms, rows, tallies)
-        for at, (lookup, tally) in enumerate(zip(lookups, tallies, strict=True)):
-            if not tally["is_whole"] and tally["allowed"] <= tally["relevant"] // 2:  # the filter is narrow
-                further = self.allowed_rows(matches, at, allowed, FIRST_HITS // 2)[:FIRST_HITS]
-                rows[at, : len(further)] = further
+        is_narrowed = ~tallies["is_whole"] & (tallies["allowed"] <= tallies["relevant"] // 2)
+        for at in np.flatnonzero(is_narrowed).tolist():
+            further = self.allowed_rows(matches, at, allowed, FIRST_HITS // 2)[:FIRST_HITS]
+            rows[at, : len(further)] = further
+        for at, lookup in enumerate(lookups):
             if len(exact := lookup.exact):
                 others = rows[at, ~np.isin(rows[at], exact[allowed[exact]])]
                 rows[at] = np.concatenate([exact[allowed[exact]], others])[:FIRST_HITS]

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from ...arrays import Floats, Ints, Mask
 from ...indexer.text.index import TextIndex
 from ...ranking import network
-from ...ranking.scoring import best_first
+from ...ranking.maths import best_first
 from . import features, pool
 from .candidates import Retriever, SearchCandidates
 from .features import compiled
@@ -27,7 +28,7 @@ PRIOR_WEIGHTS = np.array(list(features.PRIOR.values()), np.float32)
 Reason = dict[str, Any]
 
 
-class SearchRanking(NamedTuple):
+class SearchRanking(Struct, gc=False):
     """One query's products and their scores, best first."""
 
     rows: Ints
@@ -48,7 +49,7 @@ def rank(
     A score is the chance of a click, plus 1 for an exact title or id and 2 for an id just as it was `typed`.
     """
     starts = candidates.starts
-    scores = _chances(_logits(retriever, candidates.features, starts), candidates.evidence, starts)
+    scores = _chances(_logits(retriever, candidates.features), candidates.evidence, starts)
     for at, (bonus, lookup) in enumerate(zip(bonuses, candidates.matches.lookups, strict=True)):
         if bonus is not None:
             own = scores[candidates.of(at)]
@@ -109,12 +110,12 @@ def explain(
     starts = np.array([0, len(described)])
     repaired = candidates.matches.lookups[query].query.repaired
     votes = evidence[:, pool.OWN_VOTES]
-    logits = _logits(retriever, described, starts)
+    logits = _logits(retriever, described)
     by_votes = votes / (_chances(logits, evidence, starts) * (votes.sum() + DOUBT))
     # The part of the ranker's odds that would be gone without the clicks after other queries.
     unclicked = described.copy()
     unclicked[:, features.LIKEST_QUERY : features.AMCAD_NEIGHBOURS + 1] = 0
-    by_similar = 1 - np.exp(np.minimum(_logits(retriever, unclicked, starts) - logits, 0))
+    by_similar = 1 - np.exp(np.minimum(_logits(retriever, unclicked) - logits, 0))
     by_similar[described[:, features.COVERAGE] == 0] = 1
     by_click = 1 - np.exp(-bonus) if clicked and bonus is not None else np.zeros(len(votes))
 
@@ -141,12 +142,11 @@ def explain(
     return reasons
 
 
-def _logits(retriever: Retriever, described: Floats, starts: Ints) -> Floats:
+def _logits(retriever: Retriever, described: Floats) -> Floats:
     learned = retriever.index.learned.ranker
     if not len(learned):
         return np.einsum("ij,j->i", described, PRIOR_WEIGHTS)
-    # One product for all queries would round a query's scores differently from batch to batch.
-    return np.concatenate([network.score(learned, described[a:b]) for a, b in pairwise(starts.tolist())])
+    return network.score(learned, described)
 
 
 @compiled

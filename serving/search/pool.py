@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...arrays import Floats, Ints, Mask
+from ...arrays.addresses import borrowed
 from ...indexer.search.amcad import Relation
 from ...indexer.search.votes import NONE, VoteArrays
 from ...ranking.maths import log
@@ -125,6 +126,11 @@ def add_amcad(
     trust: float,
 ) -> None:
     """Follow AMCAD's indices from each pool's `own` query and the `similar` ones, and from their products."""
+    pools = borrowed(pools)
+    table = borrowed(table)
+    to_products = borrowed(to_products)
+    to_queries = borrowed(to_queries)
+    between_products = borrowed(between_products)
     queries = np.empty(1 + similar.shape[1], np.int64)
     weights = np.ones(len(queries), np.float32)
     keys = variable(AMCAD_KEYS)
@@ -172,6 +178,7 @@ def admit(
     Of a pool's products with a strength under 1, only the first `most_weak` come. `popularity` has each
     product's votes and trend.
     """
+    pools = borrowed(pools)
     starts = np.zeros(len(pools) + 1, np.int64)
     places = np.empty(len(pools) * CAPACITY, np.int64)
     size = 0

@@ -6,15 +6,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ...arrays import Floats, Ints, Keys, Mask, match
 from ...embedstore.erasures import Erasures
 from ...embedstore.folder import check_format
 from ...errors import InputError
 from ...indexer.search import SEARCH_INDEX
+from ...ranking.history import starts_of
 from ...rules.attributes import keys_of
 from ...text.words import normalize
+from ..answers import Answers
 from ..recommender import MAX_K, NotReadyError
 from ..stock import Filter
 from . import ordering
@@ -22,7 +23,7 @@ from .candidates import BATCH, Retriever, SearchCandidates
 from .completion import Suggestion, complete
 from .facets import FacetCounts, count_facets
 from .matching import NO_ROWS, Target
-from .ordering import Reason, SearchRanking
+from .ordering import Reason
 from .view import SearchView, ViewLoader
 
 MAX_CLICKED = 200
@@ -30,19 +31,7 @@ HISTORY = 20
 """How many of a visitor's or a user's last clicks steer a search."""
 Affinity = Callable[[str, Keys], Floats | None]
 """How much a user likes each of some items, from -1 to 1. None for an unknown user."""
-_NOTHING = SearchRanking(NO_ROWS, np.zeros(0, np.float32), NO_ROWS)
-
-
-class SearchResults(NamedTuple):
-    """One entry for each result, by request and then best first."""
-
-    generation: int
-    requests: Ints
-    ranks: Ints
-    ids: NDArray[np.object_]
-    scores: Floats
-    why: list[list[Reason]] | None
-    keys: Keys
+_NO_SCORES = np.zeros(0, np.float32)
 
 
 class _Visitor(NamedTuple):
@@ -95,7 +84,7 @@ class StoreSearcher:
         clicked: Sequence[Sequence[str]] | None = None,
         users: Sequence[str | None] | None = None,
         explain: bool = False,
-    ) -> SearchResults:
+    ) -> Answers:
         """The best `k` relevant products for each query; a larger `k` only adds to them.
 
         `clicked` lists, for each query, the items that its visitor has just clicked, and `users` who asks.
@@ -112,22 +101,9 @@ class StoreSearcher:
             self._visitor(view, clicked[at] if clicked else (), users[at] if users else None)
             for at in range(len(queries))
         ]
-        rankings = []
-        why: list[list[Reason]] | None = [] if explain else None
-        for start in range(0, len(queries), BATCH):
-            some = slice(start, start + BATCH)
-            rankings += self._rank(view.retriever, queries[some], visitors[some], k, target, allowed, why)
-        if len(rankings) == 1:
-            rows, scores, _ = rankings[0]
-            requests = np.zeros(len(rows), np.int64)
-            ranks = np.arange(1, len(rows) + 1)
-        else:
-            rows, scores, _ = map(np.concatenate, zip(_NOTHING, *rankings, strict=True))
-            requests = np.repeat(np.arange(len(rankings)), [len(ranking.rows) for ranking in rankings])
-            ranks = np.arange(len(rows)) - requests.searchsorted(requests) + 1
-        text_index = view.retriever.text
-        return SearchResults(
-            view.generation, requests, ranks, text_index.ids[rows], scores, why, text_index.keys[rows]
+        spans = [slice(start, start + BATCH) for start in range(0, max(len(queries), 1), BATCH)]
+        return Answers.joined(
+            [self._rank(view, queries[span], visitors[span], k, target, allowed, explain) for span in spans]
         )
 
     def facets(
@@ -181,18 +157,19 @@ class StoreSearcher:
 
     def _rank(
         self,
-        retriever: Retriever,
+        view: SearchView,
         texts: Sequence[str],
         visitors: list[_Visitor],
         k: int,
         target: Target,
         allowed: Mask,
-        why: list[list[Reason]] | None,
-    ) -> list[SearchRanking]:
-        """The best `k` for each query. Adds the reasons of their results to `why`."""
+        explain: bool,
+    ) -> Answers:
+        retriever = view.retriever
         candidates = retriever.for_serving(texts, target, allowed, [visitor.history for visitor in visitors])
         bonuses = [self._bonus(retriever, candidates, at, visitor) for at, visitor in enumerate(visitors)]
         rankings = ordering.rank(retriever, candidates, bonuses, texts, k)
+        why: list[list[Reason]] | None = [] if explain else None
         for at, ranking in enumerate(rankings):
             if len(ranking.rows) < k and not candidates.matches.tallies["is_whole"][at]:
                 rankings[at] = ordering.extended(retriever, candidates.matches, at, ranking, allowed, k)
@@ -201,7 +178,16 @@ class StoreSearcher:
                 why += ordering.explain(
                     retriever, candidates, at, rankings[at], key, visitors[at].last_click, bonuses[at]
                 )
-        return rankings
+        rows = np.concatenate([NO_ROWS, *(ranking.rows for ranking in rankings)])
+        return Answers(
+            generation=view.generation,
+            starts=starts_of([len(ranking.rows) for ranking in rankings]),
+            keys=retriever.text.keys[rows],
+            ids=retriever.text.ids[rows],
+            scores=np.concatenate([_NO_SCORES, *(ranking.scores for ranking in rankings)]),
+            why=why,
+            known=np.ones(len(texts), bool),
+        )
 
     def _bonus(
         self, retriever: Retriever, candidates: SearchCandidates, at: int, visitor: _Visitor

@@ -3,8 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gyrec.ranking.maths import largest, log
-from gyrec.ranking.scoring import best_first
+from gyrec.ranking.maths import best_first, largest, log
 
 
 def test_the_logarithm_is_exact_at_one_and_close_elsewhere():
@@ -22,7 +21,7 @@ def test_largest_takes_as_many_positive_values_as_it_may_and_none_much_too_small
     assert values[places].min(initial=np.inf) * 1.07 >= np.delete(values, places).max(initial=0)
 
 
-@given(st.lists(st.integers(0, 5), max_size=19), st.integers(1, 10))
+@given(st.lists(st.sampled_from([-np.inf, -2, -0.5, -0.0, 0, 1, 3]), max_size=150), st.integers(1, 10))
 def test_best_first_is_a_stable_sort(scores, k):
     scores = np.array(scores, np.float32)
     assert best_first(scores, k).tolist() == np.argsort(-scores, kind="stable")[:k].tolist()

@@ -11,7 +11,7 @@ from gyrec.config.scenarios import RuleSettings
 from gyrec.errors import InputError
 from gyrec.rules.attributes import Attribute, Attributes, keys_of
 from gyrec.rules.paging import ShownItems
-from gyrec.rules.reordering import build_list, first_retrieval
+from gyrec.rules.reordering import ListPlan
 from gyrec.rules.rules import parse_rules
 
 COUNT = 1500
@@ -38,9 +38,10 @@ def retrieve(condition, depth):
     return (KEYS[ATTRIBUTES.passing(condition, KEYS, ATTRIBUTES.locate(KEYS))] if condition else KEYS)[:depth]
 
 
-def listed(rules, length, shown=(), given=()):
-    ranking = retrieve(*first_retrieval(rules, length))
-    keys = build_list(rules, ATTRIBUTES, length, ranking, retrieve, KEYS[list(shown)], KEYS[list(given)])
+def listed(rules, length, shown=(), given=(), attributes=ATTRIBUTES):
+    plan = ListPlan(rules, attributes, length)
+    ranking = plan.describe(retrieve(plan.first_condition, plan.first_depth))
+    keys = plan.build(ranking, retrieve, rules.pins, KEYS[list(shown)], KEYS[list(given)])
     return [NUMBERS[key] for key in keys]
 
 
@@ -107,9 +108,9 @@ def test_rules_hold_between_their_times():
 
 def test_processes_continue_each_others_lists_from_the_latest_first_page(tmp_path):
     one, other, list_id = ShownItems(tmp_path / "shown"), ShownItems(tmp_path / "shown"), 2**64 - 1
-    one.remember(list_id, KEYS[:1000])
+    one.remember([7, list_id], np.r_[KEYS[-3:], KEYS[:1000]], np.array([0, 3, 1003]))
     assert other.recall(list_id, 20).tolist() == KEYS[:20].tolist()
-    other.remember(list_id, KEYS[5:10])
+    other.remember([list_id], KEYS[5:10], np.array([0, 5]))
     assert one.recall(list_id, 20).tolist() == KEYS[5:10].tolist()
     assert not len(one.recall(list_id - 2**40, 20))
 
@@ -129,5 +130,4 @@ def test_a_caps_attribute_lives_while_its_list_is_built():
             return super().locate(keys)
 
     attributes = Unkept(TABLE["key"].to_numpy(), TABLE.columns[1:], TABLE.get_column)
-    keys = build_list(rules_of(at_most={"brand": 2}), attributes, 3, KEYS[:64], retrieve, KEYS[:0], KEYS[:0])
-    assert [NUMBERS[key] for key in keys] == [0, 1, 1200]
+    assert listed(rules_of(at_most={"brand": 2}), 3, attributes=attributes) == [0, 1, 1200]
