@@ -7,16 +7,19 @@ requests a second arrive at random times, and count from when they were due.
 
 Twenty times a second, a probe has a user click their top recommendation, and asks every 50 ms until it is no
 longer offered to them. Once a second, another has a user click a new item, and waits until someone else can
-be offered it. Both count from the sending. The load generator and the broker share the machine.
+be offered it. Both count from the sending. The probes ask one at a time, on top of the 200 requests.
+
+All share the machine. The broker and the senders of events and probes, which a shop would have elsewhere,
+run at the trainer's priority, and the generator of the 200 requests at the worker's.
 """
 
 import json
 import multiprocessing
 import os
-import signal
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import cache
 from http.client import HTTPConnection
 from urllib.parse import urlencode
@@ -30,6 +33,7 @@ from benchmarks.measuring import server, table
 from benchmarks.planted import ITEMS, START_MS, USERS, clicks, names, planted
 from benchmarks.serving_http import load, recommend_targets
 from gyrec.catalog.updating import update_catalog
+from gyrec.pipeline.running.worker_pool import NICENESS
 from tests.broker import running_broker
 
 SECONDS = 15
@@ -41,17 +45,31 @@ TARGETS = recommend_targets(f"u{number}" for number in range(USERS))
 STARTED = time.monotonic()
 
 
-@cache
-def connection_of(thread, port):
-    return HTTPConnection("127.0.0.1", port)
+class Client:
+    """One connection, on which threads take turns."""
+
+    def __init__(self, port):
+        self._connection = HTTPConnection("127.0.0.1", port)
+        self._turn = threading.Lock()
+
+    def ask(self, target, body=None):
+        with self._turn:
+            self._connection.request(
+                "POST" if body else "GET", target, body, {"Content-Type": "application/json"}
+            )
+            reply = self._connection.getresponse()
+            assert reply.status == 200, reply.read()
+            return json.load(reply)
 
 
-def ask(port, target, body=None):
-    connection = connection_of(threading.current_thread(), port)
-    connection.request("POST" if body else "GET", target, body, {"Content-Type": "application/json"})
-    reply = connection.getresponse()
-    assert reply.status == 200, reply.read()
-    return json.load(reply)
+def nice_threads(count):
+    """On Linux each thread has a priority of its own, which all that it starts inherits."""
+    return ThreadPoolExecutor(count, initializer=os.nice, initargs=[NICENESS])
+
+
+def nicely(work, *arguments):
+    with nice_threads(1) as thread:
+        return thread.submit(work, *arguments).result()
 
 
 def as_messages(events):
@@ -65,6 +83,7 @@ class Trial:
 
     def __init__(self, port, items, send):
         self._port = port
+        self._probes = Client(port)
         self._items = items
         self._send = send
         self._rng = np.random.default_rng()
@@ -91,7 +110,7 @@ class Trial:
         return self._delay("u1", item, 4 * TICK, lambda: self._offered(user="u2", allow=item))
 
     def _offered(self, **query):
-        return [item["item_id"] for item in ask(self._port, f"/v1/recommend?{urlencode(query)}")["items"]]
+        return [item["item_id"] for item in self._probes.ask(f"/v1/recommend?{urlencode(query)}")["items"]]
 
     def _delay(self, user, item, pause, arrived):
         since = time.monotonic()
@@ -106,7 +125,7 @@ class Trial:
         requests = generator.submit(load, self._port, SECONDS, TARGETS, REQUESTS)
         clicked = []
         added = []
-        with ThreadPoolExecutor(256) as threads:
+        with nice_threads(256) as threads:
             sending = threads.submit(self.keep_sending, rate)
             for number, user in enumerate(users):
                 clicked.append(threads.submit(self.probe_click, f"u{user}"))
@@ -133,7 +152,8 @@ def while_running(store, items, broker, generator):
     KafkaAdminClient(bootstrap_servers=broker).create_topics(
         {topic: {"num_partitions": 1, "replication_factor": 1}}
     )
-    producer = Producer({"bootstrap.servers": broker, "log_level": 0})
+    producer = nicely(Producer, {"bootstrap.servers": broker, "log_level": 0})
+    client_of = cache(lambda thread: Client(running.port))
 
     def produce(messages):
         for message in messages:
@@ -141,21 +161,18 @@ def while_running(store, items, broker, generator):
         producer.poll(0)
 
     def post(messages):
-        ask(running.port, "/v1/events", b"[%s]" % b",".join(messages))
+        client_of(threading.current_thread()).ask("/v1/events", b"[%s]" % b",".join(messages))
 
     with server("run", f"kafka://{broker}/{topic}", "--store", store, "--port", 0) as running:
-        try:
-            by_kafka = Trial(running.port, items, produce)
-            produce(as_messages(clicks(np.random.default_rng(), 2000, items)))
-            by_kafka.probe_item()  # by then every kernel is loaded
-            load(running.port, SECONDS / 5, TARGETS)
-            yield "Kafka", *by_kafka.measure(generator, EVENTS[items])
-            if items < ITEMS:
-                yield "POST", *Trial(running.port, items, post).measure(generator, EVENTS[items])
-            retitle(store, items)
-            yield "a new catalog", *by_kafka.measure(generator, 0)
-        finally:
-            os.kill(running.pid, signal.SIGKILL)  # it would first finish its build
+        by_kafka = Trial(running.port, items, produce)
+        produce(as_messages(clicks(np.random.default_rng(), 2000, items)))
+        by_kafka.probe_item()  # by then every kernel is loaded
+        load(running.port, SECONDS / 5, TARGETS)
+        yield "Kafka", *by_kafka.measure(generator, EVENTS[items])
+        if items < ITEMS:
+            yield "POST", *Trial(running.port, items, post).measure(generator, EVENTS[items])
+        retitle(store, items)
+        yield "a new catalog", *Trial(running.port, items, produce).measure(generator, 0)
 
 
 def rows_of(items, broker, generator):
@@ -177,7 +194,8 @@ def rows_of(items, broker, generator):
 
 def main():
     spawning = multiprocessing.get_context("spawn")
-    with running_broker() as broker, ProcessPoolExecutor(1, spawning) as generator:
+    with ExitStack() as opened, ProcessPoolExecutor(1, spawning) as generator:
+        broker = nicely(opened.enter_context, running_broker())
         rows = [row for items in EVENTS for row in rows_of(items, broker, generator)]
     probes = ["click, s: median, p99", "new item, s: median, worst"]
     table(["items", "while", "events/s", *probes, "request, ms: median, p99", "p99 against idle"], *rows)

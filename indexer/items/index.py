@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...arrays import Floats, Ints, Keys, Mask, match
+from ...arrays.paging import page_in
 from ...arrays.texts import Texts
 from ...embedstore.generation import Generation
 from ...ranking.items import ItemView
@@ -44,13 +45,15 @@ class ItemIndex:
     """An open generation of the items. Its rows are those of its segments, end to end."""
 
     def __init__(self, generation: Generation, earlier: "ItemIndex | None" = None) -> None:
-        """Segments that `earlier` has open are taken over, with the pages that it has already mapped."""
+        """In place of an `earlier` one, it takes over the segments that they share, and pages in the rest."""
         self.generation = generation
         self.metadata = generation.metadata(ItemIndexMetadata)
         self.prior, self.trending, self.live = (generation[name] for name in ("prior", "trending", "live"))
         segments = self.metadata.segments
-        arrays = _segment_arrays(generation, segments, earlier._arrays if earlier else {})
-        self._arrays: Arrays = arrays
+        arrays = _segment_arrays(generation, segments, earlier.arrays if earlier else {})
+        self.arrays: Arrays = arrays
+        if earlier:
+            page_in(array for name, array in arrays.items() if name not in earlier.arrays)
         self._starts = [span.start for _, span in self.metadata.spans()]
         self._vectors = [arrays[f"{segment.name}.vectors"] for segment in segments]
         self._ids = Texts([(arrays[f"{s.name}.ids.offsets"], arrays[f"{s.name}.ids"]) for s in segments])

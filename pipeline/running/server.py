@@ -6,13 +6,15 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import uvicorn
 
+from ...arrays.paging import page_in
 from ...embedstore.reader import StoreReader
 from ...errors import GyrecError
 from ...models.registry import MODEL_INDICES
@@ -25,6 +27,7 @@ from ...serving.http.connections import IDLE_SECONDS, BoundedConnection, Connect
 from ...serving.http.events import Post
 from ...serving.http.guard import Guard
 from ...serving.pauses import short_pauses
+from ...serving.recommender import NotReadyError
 from ...serving.scenarios import ScenarioConfig
 from ...serving.service import Service
 from ...serving.storefront import Storefront
@@ -80,6 +83,7 @@ class Server:
                 opened.callback(threads.start(name, partial(task, drained)).join)
                 opened.callback(drained.set)
             opened.callback(threads.start("refresher", self._keep_refreshing).join)
+            opened.callback(threads.start("page-in", self._page_in).join)
             opened.callback(threads.start("http", lambda: self._http.run([setup.listener])).join)
             opened.callback(setattr, self._http, "should_exit", True)
             self._opened = opened.pop_all()
@@ -119,6 +123,12 @@ class Server:
     def close(self) -> None:
         """Stop, once the requests under way are answered."""
         self._opened.close()
+
+    def _page_in(self) -> None:
+        """After a restart of the machine, requests would otherwise read the index from disk, page by page."""
+        with suppress(NotReadyError):
+            arrays = self.service.recommender.view.index.arrays.values()
+            page_in(takewhile(lambda _: not self._http.should_exit, arrays))
 
     def _keep_refreshing(self) -> None:
         while not self._http.should_exit:

@@ -27,8 +27,8 @@ from .thread_group import ThreadGroup
 from .worker import work, work_in_process
 
 REPORT_SECONDS = 0.1
-NICENESS = 5
-"""A thread that is this much nicer than a worker gets a quarter of a core that both want."""
+NICENESS = 10
+"""A thread that is this much nicer than a worker gets a tenth of a core that both want."""
 Prepare = Callable[[], None]
 """What a new process calls first, to set up its logging."""
 _log = logging.getLogger(__name__)
