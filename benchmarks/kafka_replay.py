@@ -39,7 +39,7 @@ def main(folder, topic):
     runs = {
         "the file": (file, {}),
         "the topic": (topic.url, {}),
-        'the topic, `kafka.client = "confluent"`': (topic.url, {"kafka": {"client": "confluent"}}),
+        'the topic, `kafka.client = "kafka-python"`': (topic.url, {"kafka": {"client": "kafka-python"}}),
     }
     rates, recalls = [], []
     for number, (source, settings) in enumerate(runs.values()):
