@@ -1,7 +1,5 @@
 """Building a generation of the items from one commit, a segment at a time, so in bounded memory."""
 
-from functools import cached_property
-
 import msgspec
 import numpy as np
 
@@ -86,6 +84,7 @@ class ItemBuilder:
         metadata.full_build_pairs = before.full_build_pairs
         if self._is_recent(before):
             metadata.rescored = before.scoring
+            metadata.typical_prior = before.typical_prior
             metadata.tunings = before.tunings
         if metadata.snapshot.traits != before.snapshot.traits:
             waiting = self._items.missing_from(earlier[f"{s.name}.keys"] for s in before.segments)
@@ -158,24 +157,18 @@ class ItemBuilder:
 
     def _score(self, draft: Draft, segment: IndexSegment) -> Floats:
         """Write what changes for every item as time passes and the weights change. Returns the priors."""
-        scoring = self._metadata.scoring
+        metadata = self._metadata
+        scoring = metadata.scoring
         counts, counted_at = (draft.read(f"{segment.name}.{name}") for name in ("counts", "counted_at"))
         counts = decayed(counts, counted_at, scoring.now)
         prior = scoring.weights.retrieval.prior(counts)
         draft.append("trending", trending(prior, counts))
+        if metadata.typical_prior is None and counted_at.any():  # a segment is a fair sample
+            metadata.typical_prior = float(np.median(prior[counted_at != 0]))
         if (described := draft.read(f"{segment.name}.described")).any():
-            prior += described * head_start(prior, counts, self._typical_prior)
+            prior += described * head_start(prior, counts, metadata.typical_prior or 0.0)
         draft.append("prior", prior)
         return prior
-
-    @cached_property
-    def _typical_prior(self) -> float:
-        """Rows lie in hash order, so the first are a fair sample."""
-        if not (some := next(self._items.stored.scan(), None)):
-            return 0.0
-        scoring = self._metadata.scoring
-        counts = decayed(some.fields["counts"], some.fields["counted_at"], scoring.now)
-        return float(np.median(scoring.weights.retrieval.prior(counts)))
 
     def _tune(self, draft: Draft) -> None:
         """Unless search is exact, or the tunings have been kept."""

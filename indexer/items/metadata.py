@@ -61,6 +61,8 @@ class ItemIndexMetadata(msgspec.Struct):
     """How spread the directions just written are: 1 when even over the sphere, 0 when all are the same."""
     rescored: ModelSnapshot | None = None
     """The earlier snapshot whose first-stage weights, time and tuning this generation has kept."""
+    typical_prior: float | None = None
+    """The median prior of the items that have had events. Untried items get a head start towards it."""
     tunings: dict[Purpose, Tuning] = {}
     """None where search is exact."""
     full_build_scanned: float = 0
