@@ -98,7 +98,7 @@ def main():
         whole.produce(messages)
         tenth.produce(messages[:QUIX_EVENTS])
         del messages
-        expected, _ = with_gyrec(tenth.url, "confluent")
+        expected, _ = with_gyrec(tenth.url, "auto")
 
         def quix():
             command = [python, "-P", __file__, broker, tenth.name]
@@ -108,15 +108,12 @@ def main():
 
         jobs = {
             "Quix Streams": quix,
+            "gyrec": lambda: EVENTS / with_gyrec(whole.url, "auto")[1],
             "gyrec, kafka-python": lambda: EVENTS / with_gyrec(whole.url, "kafka-python")[1],
-            "gyrec, confluent": lambda: EVENTS / with_gyrec(whole.url, "confluent")[1],
         }
         rates = [job() for job in jobs.values()]
-    rows = (
-        [n, f"{r:,.0f}", f"{r / rates[0]:.1f}x", f"{r / rates[1]:.1f}x"]
-        for n, r in zip(jobs, rates, strict=True)
-    )
-    table(["", "events/s", "of Quix Streams", "of kafka-python"], *rows)
+    rows = ([name, f"{rate:,.0f}", f"{rate / rates[0]:.1f}x"] for name, rate in zip(jobs, rates, strict=True))
+    table(["", "events/s", "of Quix Streams"], *rows)
     plot("Events a second", dict(zip(jobs, rates, strict=True)))
 
 
