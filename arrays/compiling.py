@@ -8,7 +8,7 @@ import hashlib
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar
@@ -17,6 +17,7 @@ import numba
 import numpy as np
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.registry import CPUDispatcher
+from numba.core.runtime import rtsys
 
 from . import linking
 from .linking import CalleeCompiler, KernelCompiler
@@ -49,8 +50,12 @@ class _Kernel(_CachedDispatcher):
     """What Python calls. Where another kernel names it, numba is given its `callee` instead."""
 
     def __init__(self, function: Any, options: dict[str, Any]) -> None:
-        self.callee = _CachedDispatcher(function, options | {"no_cpython_wrapper": True}, CalleeCompiler)
         super().__init__(function, options, KernelCompiler)
+        self._options = options
+
+    @cached_property
+    def callee(self) -> _CachedDispatcher:
+        return _CachedDispatcher(self.py_func, self._options | {"no_cpython_wrapper": True}, CalleeCompiler)
 
     @property
     def _numba_type_(self) -> Any:
@@ -73,8 +78,10 @@ class _KernelCache(FunctionCache):
         self._options = {name: sorted(v) if isinstance(v, set) else v for name, v in options.items()}
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        """numba would first load all that its compiler needs, which is a fifth of a short command's time."""
         self._select_file(signature)
-        return super().load_overload(signature, context)
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         self._select_file(signature)
