@@ -56,7 +56,6 @@ def with_gyrec(url, client):
     from gyrec.stream.pairs import make_pairs
     from gyrec.stream.sources import open_sources
     from gyrec.stream.timeline import Rings, append, as_events, timeline_of
-    from gyrec.trainer.ranker.examples import stored_histories
 
     started, made, rng = time.perf_counter(), 0, np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as folder, Store(Path(folder), StoreSettings()) as store:
@@ -69,9 +68,9 @@ def with_gyrec(url, client):
                 events = batch.events
                 slots, keys = users.admit(events["user_id"], 0).slots, items.admit(events["item_id"], 0).keys
                 taken = as_events(events, keys, events["timestamp"].to_numpy())
-                actors, owners = np.unique(slots, return_inverse=True)
-                timeline = timeline_of(taken, owners, stored_histories(users, actors, whole=False))
-                append(Rings(*(users[name] for name in Rings._fields)), slots, taken)
+                rings = Rings(*(users[name] for name in Rings._fields))
+                timeline = timeline_of(rings, slots, taken)
+                append(rings, slots, taken)
                 made += len(events) + len(make_pairs(timeline, 0, rng))
                 for key, position in batch.positions.items():
                     store.section("positions").put(key, position)

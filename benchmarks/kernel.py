@@ -22,7 +22,7 @@ def main():
     kernel.one_core()
     torch.set_num_threads(1)
     torch.sparse.check_sparse_tensor_invariants.disable()
-    rng, settings = np.random.default_rng(0), ModelSettings()
+    rng, settings = np.random.default_rng(0), ModelSettings(batch_size=BATCH)
     vectors, sums = kernel.first_vectors(np.arange(ROWS, dtype=np.uint64), DIM, 0), np.zeros(ROWS, np.float32)
     pairs = rng.integers(ROWS, size=(2, 8000 * BATCH))
     sides = [kernel.Side(vectors, sums, rows) for rows in pairs]

@@ -2,8 +2,9 @@
 
 Processes that are held to one core and to two, with `--threads` left to find that out; one run each.
 *Learning* runs from the first batch to the last. The whole run, from start to exit, adds starting, reading
-and publishing, which use about one core. *Serial* is the share of learning's CPU time, on two cores, that the
-reading thread spends on work that it does not share with others. The generated log has 600,000 events of
+and publishing, which use about one core. The other columns are shares of learning's CPU time on two cores,
+and bound the gain from more. *Serial* is what the reading thread does not share with others. Beside it, each
+ranker trains on one thread, and the sequence encoder on at most four. The generated log has 600,000 events of
 100,000 users and 50,000 items (Zipf). The graph is BlogCatalog. On a virtual machine, the time of one and the
 same run can differ by 30% from one minute to the next.
 """
@@ -25,45 +26,55 @@ EVENTS = 600_000
 
 
 def measure(function, *arguments):
-    """Prints the seconds of learning, and its serial share."""
+    """Prints the seconds of learning, and the shares of the reading thread, the rankers and the encoder."""
     from gyrec import api
     from gyrec.arrays.threads import ThreadPool
+    from gyrec.ranking.ranker import Ranker
+    from gyrec.trainer.sequence import fitting
 
-    marks, shared, run = [], [0.0], ThreadPool.run
+    def watch(owner, name, only_reader=False):
+        """The CPU seconds of each call."""
+        calls, work = [], getattr(owner, name)
 
-    def watched(pool, tasks):
-        started = time.thread_time()
-        results = run(pool, tasks)
-        if threading.current_thread() is threading.main_thread():
-            shared[0] += time.thread_time() - started
-        return results
+        def watched(*arguments):
+            started = time.thread_time()
+            result = work(*arguments)
+            if not only_reader or threading.current_thread() is threading.main_thread():
+                calls.append(time.thread_time() - started)
+            return result
+
+        setattr(owner, name, watched)
+        return calls
 
     def progress(stage, done, total):
         if done:
-            marks.append([time.perf_counter(), time.process_time(), time.thread_time() - shared[0]])
+            serial = time.thread_time() - sum(shared)
+            marks.append([time.perf_counter(), time.process_time(), serial, sum(rankers), sum(encoder)])
 
-    ThreadPool.run = watched
+    marks = []
+    shared = watch(ThreadPool, "run", only_reader=True)
+    rankers, encoder = watch(Ranker, "learn"), watch(fitting, "_work")
     getattr(api, function)(*arguments, progress=progress)
-    seconds, of_all, of_one = np.subtract(marks[-1], marks[0])
-    print(seconds, of_one / of_all)
+    seconds, of_all, *parts = np.subtract(marks[-1], marks[0])
+    print(seconds, *(part / of_all for part in parts))
 
 
 def on_cores(cores, function, source):
-    """Seconds of learning and of the whole run, and the serial share."""
+    """Seconds of learning and of the whole run, and the shares."""
     hold = partial(os.sched_setaffinity, 0, sorted(os.sched_getaffinity(0))[:cores])
     with tempfile.TemporaryDirectory() as store:
         command = [sys.executable, "-m", "benchmarks.threads", function, source]
         started = time.perf_counter()
         said = subprocess.check_output(command + [store] * (function == "train"), preexec_fn=hold)
         whole = time.perf_counter() - started
-    learning, serial = map(float, said.split())
-    return learning, whole, serial
+    learning, *shares = map(float, said.split())
+    return (learning, whole), shares
 
 
 def row(name, call):
-    (*one, _), (*two, serial) = on_cores(1, *call), on_cores(2, *call)
+    (one, _), (two, shares) = on_cores(1, *call), on_cores(2, *call)
     gains = (f"{a:.1f} s to {b:.1f} s, {a / b:.2f}x" for a, b in zip(one, two, strict=True))
-    return name, *gains, f"{serial:.0%}"
+    return name, *gains, *(f"{share:.0%}" if share else "" for share in shares)
 
 
 def main(log):
@@ -74,7 +85,9 @@ def main(log):
         "`train`, retail": ("train", dataset("retail") / "events.parquet"),
         "`embed`": ("embed", dataset("blogcatalog") / "edges.parquet"),
     }
-    table(["", "learning", "whole run", "serial"], *(row(*each) for each in calls.items()))
+    table(
+        ["", "learning", "whole run", "serial", "rankers", "encoder"], *(row(*each) for each in calls.items())
+    )
 
 
 if __name__ == "__main__":

@@ -11,7 +11,14 @@ from .section import SettingsSection
 MAX_FEATURES = 8
 Preset = Literal["default", "paper"]
 PRESETS: dict[str, dict[str, Any]] = {
-    "paper": {"alpha": 0.5, "beta": 0.75, "sharpness": 1.0, "replay": 0, "sequence_epochs": 0},
+    "paper": {
+        "alpha": 0.5,
+        "beta": 0.75,
+        "sharpness": 1.0,
+        "replay": 0,
+        "sequence_epochs": 0,
+        "batch_size": 128,
+    },
 }
 ON_GPU = {"batch_size": 1024}
 """With smaller batches, a GPU would mostly wait for its next instruction."""
@@ -29,7 +36,9 @@ class ModelSettings(SettingsSection, frozen=True):
     retention: Annotated[
         float, Meta(gt=0, le=1, description="Share of Adagrad's sum that each update of a row keeps")
     ] = 0.998
-    batch_size: Annotated[int, Meta(ge=2, le=8192, description="Pairs that are each other's negatives")] = 128
+    batch_size: Annotated[
+        int, Meta(ge=2, le=8192, description="Pairs that are each other's negatives; 128 for `embed`")
+    ] = 64
     replay: Annotated[
         int, Meta(ge=0, le=64, description="Extra rounds of pairs drawn from the user's history per positive")
     ] = 3

@@ -10,6 +10,7 @@ import polars as pl
 from ..arrays import Ints
 from ..config import Settings
 from ..config.layers import Layer, merge, resolve
+from ..config.model import ON_GPU
 from ..errors import InputError
 from ..monitoring.progress import Progress, or_silent
 from ..stream.tables import read_table
@@ -28,7 +29,9 @@ def embed(
     """Embed the graph in the table at `path`. The arguments and the result are those of `api.embed`."""
     if epochs is not None and epochs < 1:
         raise InputError(f"epochs must be at least 1, not {epochs}")
-    settings = resolve(merge({"model": MODEL_DEFAULTS if space is None else CURVED_DEFAULTS}, layer))
+    defaults = MODEL_DEFAULTS if space is None else CURVED_DEFAULTS
+    on_gpu = ON_GPU if resolve(layer).compute.device != "cpu" else {}
+    settings = resolve(merge({"model": defaults | on_gpu}, layer))
     settings.compute.check_device()
     if space is not None:
         _check_space(space, settings)

@@ -7,9 +7,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ..arrays import Floats, Ints, Keys
-from ..ranking.history import EVENT, PAGE, Events, Histories, join, starts_of
+from ..ranking.history import EVENT, PAGE, Events
 from ..ranking.kinds import kind_code, value_codes
-from ..ranking.maths import compiled
+from ..ranking.maths import borrowing, compiled, empty_index, probe
 from ..ranking.rows import HISTORY
 
 BURST_HALF_LIFE_MS = 3_600_000
@@ -75,15 +75,67 @@ def group_hashes(frame: pl.DataFrame, column: str) -> Keys:
     return hashes
 
 
-def timeline_of(events: Events, owners: Ints, rings: Histories) -> Timeline:
-    """`events` are oldest first, and `owners` says which history of `rings` each one continues."""
-    counts = np.bincount(owners, minlength=len(rings.starts) - 1)
-    order = len(owners) - 1 - np.argsort(owners[::-1], kind="stable")
-    starts = starts_of(counts)
-    joined = join(events[order], starts[:-1], starts[1:], rings)
-    places = np.empty(len(events), np.int64)
-    places[order] = np.arange(len(events)) + rings.starts[owners[order]]
-    return Timeline(joined.events, places, (joined.starts[:-1] + counts)[owners], joined.starts[1:][owners])
+@compiled
+def grouped(keys: Keys) -> tuple[Ints, Ints]:
+    """The places of `keys` with equal ones together, and where each group starts and the last one ends.
+
+    The groups, and the members of each, are in the order in which they first come.
+    """
+    index = empty_index(len(keys))
+    distinct = np.empty(len(keys), np.uint64)
+    groups = np.empty(len(keys), np.int64)
+    starts = np.zeros(len(keys) + 2, np.int64)
+    count = 0
+    for place in range(len(keys)):
+        entry = probe(index, distinct, keys[place])
+        if index[entry] < 0:
+            index[entry] = count
+            distinct[count] = keys[place]
+            count += 1
+        groups[place] = index[entry]
+        starts[index[entry] + 2] += 1
+    for group in range(count):
+        starts[group + 2] += starts[group + 1]
+    members = np.empty(len(keys), np.int64)
+    for place in range(len(keys)):
+        members[starts[groups[place] + 1]] = place
+        starts[groups[place] + 1] += 1
+    return members, starts[: count + 1]
+
+
+def timeline_of(rings: Rings, users: Ints, events: Events) -> Timeline:
+    """`events` are oldest first, and each continues the ring in its row of `users`."""
+    members, starts = grouped(users.astype(np.uint64))
+    room = len(events) + np.minimum(rings.length[users[members[starts[:-1]]]], HISTORY).sum()
+    timeline = Timeline(np.empty(room, EVENT), *np.empty((3, len(events)), np.int64))
+    return timeline._replace(events=timeline.events[: _fill(timeline, rings, users, events, members, starts)])
+
+
+@borrowing
+def _fill(timeline: Timeline, rings: Rings, users: Ints, events: Events, members: Ints, starts: Ints) -> int:
+    """Returns how many events it has written."""
+    end = 0
+    for group in range(len(starts) - 1):
+        for member in range(starts[group + 1] - 1, starts[group] - 1, -1):
+            timeline.events[end] = events[members[member]]
+            timeline.places[members[member]] = end
+            end += 1
+        stored = end
+        user = users[members[starts[group]]]
+        for number in range(rings.length[user] - 1, max(rings.length[user] - HISTORY, 0) - 1, -1):
+            place = number % HISTORY
+            event = timeline.events[end]
+            event.key = rings.history[user, place]
+            event.time = rings.taken_at[user, place]
+            event.basket = rings.baskets[user, place]
+            event.times = max(rings.times[user, place], 1)
+            event.kind = rings.kinds[user, place]
+            event.value = rings.values[user, place]
+            end += event.key != 0
+        for member in range(starts[group], starts[group + 1]):
+            timeline.stored[members[member]] = stored
+            timeline.ends[members[member]] = end
+    return end
 
 
 @compiled

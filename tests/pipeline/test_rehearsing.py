@@ -24,7 +24,7 @@ def store(tmp_path):
 @pytest.fixture
 def endless(store, monkeypatch):
     """Later rounds go on until they are cancelled."""
-    monkeypatch.setattr(rehearsal, "rehearse", lambda *arguments: arguments[-1].wait())
+    monkeypatch.setattr(rehearsal, "rehearse", lambda *arguments: arguments[-1].cancelled.wait())
 
 
 def batch(number, remaining=0):

@@ -7,7 +7,7 @@ from gyrec.ranking.history import EVENT, PAGE, Histories
 from gyrec.ranking.kinds import PURCHASE, RETURN
 from gyrec.ranking.rows import BASKET, HISTORY, LATER, NEXT, user_fields
 from gyrec.stream.pairs import make_covisits, make_pairs
-from gyrec.stream.timeline import Rings, append, timeline_of
+from gyrec.stream.timeline import Rings, append, grouped, timeline_of
 
 USERS = 3
 positives = st.lists(st.tuples(st.integers(0, USERS - 1), st.integers(1, 9)), min_size=1, max_size=60)
@@ -21,8 +21,8 @@ class Users:
         self.rings = Rings(*(rows[name].copy() for name in Rings._fields))
         self.pages = [[] for _ in range(USERS)]
 
-    def histories(self, whole=True):
-        rings, pages = np.zeros(USERS, PAGE), self.pages if whole else [[]] * USERS
+    def histories(self):
+        rings, pages = np.zeros(USERS, PAGE), self.pages
         for name in PAGE.names:
             rings[name] = getattr(self.rings, name)
         counts = np.array(list(map(len, pages)))
@@ -34,11 +34,18 @@ class Users:
         events["key"], events["times"] = items, 1
         events["basket"] = np.arange(len(users)) if baskets is None else baskets
         events["kind"] = kinds
-        timeline = timeline_of(events, users, self.histories(whole=False))
+        timeline = timeline_of(self.rings, users, events)
         for user, number, page in zip(*append(self.rings, users, events), strict=True):
             assert number == len(self.pages[user])
             self.pages[user].append(page.tobytes())
         return timeline
+
+
+@given(st.lists(st.sampled_from([0, 1, 16, 32, 2**63])))
+def test_groups_and_their_members_come_in_their_order(keys):
+    members, starts = grouped(np.array(keys, np.uint64))
+    expected = [[place for place, other in enumerate(keys) if other == key] for key in dict.fromkeys(keys)]
+    assert [group.tolist() for group in np.split(members, starts)[1:-1]] == expected
 
 
 @given(positives, st.integers(0, 60))

@@ -16,8 +16,8 @@ from .adjacency import adjacency_matrix, degrees
 from .selection import choose, usual_pairs
 from .walks import fit_walks, unit_rows
 
-MODEL_DEFAULTS = {"sharpness": 1.0, "retention": 1.0}
-"""A graph does not drift, so nothing needs to fade."""
+MODEL_DEFAULTS = {"sharpness": 1.0, "retention": 1.0, "batch_size": 128}
+"""A graph does not drift, so nothing needs to fade. Its vectors stand alone, and get more negatives."""
 PAPER_EPOCHS = 150
 WHITENING = 0.25
 """0 would leave the variances of the directions as they were learned, and 1 would make them equal."""

@@ -12,10 +12,12 @@ from ...embedstore.table import Table
 from ...ranking.history import PAGE, Histories, join
 from ...ranking.kinds import PLAIN, RETURN, goal_kinds
 from ...ranking.rows import HISTORY
-from ...stream.timeline import Timeline
+from ...stream.timeline import Timeline, grouped
 
 NEXT_EXAMPLES, BASKET_EXAMPLES, LIST_EXAMPLES = 256, 64, 192
-"""The most that one step teaches each ranker, so that their cost falls as steps grow."""
+"""The most that a usual step teaches each ranker, so that their cost falls as the log grows."""
+USUAL_SHARE = 1 / 48
+"""A step that is a larger share of all events so far teaches as much more."""
 LEAST_COVERAGE = 0.25
 """More examples are drawn where candidates often miss their target, but no more than at this coverage."""
 VISITORS = 0.4
@@ -53,11 +55,10 @@ class Groups:
     """Some events of a step, grouped by a hash. Each group keeps the order of its events."""
 
     def __init__(self, events: Ints, hashes: Keys) -> None:
-        order = np.argsort(hashes[events], kind="stable")
+        order, starts = grouped(hashes[events])
         self._members = events[order]
-        ordered = hashes[events][order]
-        self._starts = np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1]][: len(events)])
-        self.sizes = np.diff(self._starts, append=len(events))
+        self._starts = starts[:-1]
+        self.sizes = starts[1:] - self._starts
         self.firsts = self._members[self._starts]
 
     def members(self, groups: Ints, most: int, skipped: Ints | int = 0) -> Ints:
@@ -72,10 +73,15 @@ class Groups:
         return np.add.reduceat(values[self._members].astype(np.int64), self._starts)
 
 
-def stored_histories(users: Table, slots: Slots, *, whole: bool = True) -> Histories:
-    """The histories in these rows, with their pages if `whole`. A slot of -1 has an empty one."""
+def scale_of(step: int, earlier: int) -> float:
+    """By how much a `step` of so many events, after the `earlier` ones, multiplies the usual examples."""
+    return max(step / max(earlier, 1) / USUAL_SHARE, 1)
+
+
+def stored_histories(users: Table, slots: Slots) -> Histories:
+    """The histories in these rows, with their pages. A slot of -1 has an empty one."""
     lengths = users["length"][slots] * (slots >= 0)
-    counts = np.where(whole & (lengths > HISTORY), np.minimum(lengths // HISTORY, MAX_PAGES), 0)
+    counts = np.where(lengths > HISTORY, np.minimum(lengths // HISTORY, MAX_PAGES), 0)
     numbers = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
     pages = users.read_pages(np.repeat(slots, counts), numbers) if len(numbers) else []
     return Histories.of_rings(users.cache.read(slots, PAGE), lengths, pages, counts)
@@ -88,6 +94,7 @@ def next_examples(
     bursts: Floats,
     goal: int,
     coverage: float,
+    scale: float,
     rng: np.random.Generator,
 ) -> Examples:
     """What users took next. A basket is one example, whose targets are all of its items.
@@ -97,9 +104,8 @@ def next_examples(
     events = timeline.events[timeline.places]
     wanted = goal_kinds(goal)[events["kind"]]
     baskets = Groups(np.flatnonzero(wanted), users.cache.keys[slots] + events["basket"])
-    chosen = _sample(
-        baskets.firsts, bursts[baskets.firsts], int(NEXT_EXAMPLES / max(coverage, LEAST_COVERAGE)), rng
-    )
+    most = int(scale * NEXT_EXAMPLES / max(coverage, LEAST_COVERAGE))
+    chosen = _sample(baskets.firsts, bursts[baskets.firsts], most, rng)
     draws = rng.random(len(chosen))
     visitors = draws < VISITORS
     strangers = draws < STRANGERS
@@ -119,13 +125,13 @@ def next_examples(
 
 
 def basket_examples(
-    owners: Keys, events: NDArray[np.void], bursts: Floats, rng: np.random.Generator
+    owners: Keys, events: NDArray[np.void], bursts: Floats, scale: float, rng: np.random.Generator
 ) -> Examples:
     """The rest of a basket, given one of its items or a few. `owners` are the keys of the events' users."""
     baskets = Groups(rng.permutation(np.flatnonzero(events["kind"] != RETURN)), owners + events["basket"])
     large = np.flatnonzero(baskets.sizes > 1)
     basket_bursts = (bursts[baskets.firsts[large]] / baskets.sizes[large]).astype(np.float32)
-    chosen = large[_sample(baskets.firsts[large], basket_bursts, BASKET_EXAMPLES, rng)]
+    chosen = large[_sample(baskets.firsts[large], basket_bursts, int(scale * BASKET_EXAMPLES), rng)]
     keys = _keys_of(events["key"], baskets.members(chosen, MOST_TARGETS))
     counts = np.minimum(rng.geometric(0.7, len(chosen)), baskets.sizes[chosen] - 1)
     given = np.arange(keys.shape[1]) < counts[:, None]
@@ -134,7 +140,13 @@ def basket_examples(
 
 
 def list_examples(
-    users: Table, slots: Slots, events: NDArray[np.void], lists: Keys, taken: Mask, rng: np.random.Generator
+    users: Table,
+    slots: Slots,
+    events: NDArray[np.void],
+    lists: Keys,
+    taken: Mask,
+    scale: float,
+    rng: np.random.Generator,
 ) -> tuple[Examples, Keys]:
     """Lists that a user was shown and took something from, and a row of the keys of each.
 
@@ -143,7 +155,7 @@ def list_examples(
     shown = Groups(np.flatnonzero(events["kind"] != RETURN), lists)
     positives = shown.sums(taken) if len(shown.sizes) else shown.sizes
     mixed = np.flatnonzero((positives > 0) & (positives < shown.sizes))
-    chosen = rng.permutation(mixed)[:LIST_EXAMPLES]
+    chosen = rng.permutation(mixed)[: int(scale * LIST_EXAMPLES)]
     members = shown.members(chosen, LONGEST_LIST)
     first = shown.firsts[chosen]
     keys = _keys_of(events["key"], members)
@@ -158,7 +170,9 @@ def _sample(events: Ints, bursts: Floats, most: int, rng: np.random.Generator) -
     """
     plausible = np.flatnonzero(rng.random(len(bursts)) * bursts < PLAUSIBLE_BURST)
     priorities = rng.random(len(plausible)) * (1 + events[plausible])
-    return rng.permutation(plausible[np.argsort(priorities, kind="stable")[:most]])
+    if len(plausible) > most:
+        plausible = plausible[priorities <= np.partition(priorities, most - 1)[most - 1]]
+    return rng.permutation(plausible)
 
 
 def _asked_at(histories: Histories, taken_at: Ints, rng: np.random.Generator) -> Ints:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ...arrays import Floats, Ints, Keys, Mask
 from ...arrays.simd import multiply
 from ...ranking.candidates import FROM_VECTORS
-from ...ranking.maths import compiled, dot, exp, f32, largest
+from ...ranking.maths import HashIndex, compiled, dot, empty_index, exp, f32, largest, probe
 from ...ranking.rows import HALF_LIVES
 from ...ranking.score import DIRECTIONS
 from .retrieval import TERMS
@@ -36,14 +36,14 @@ class PoolItems(NamedTuple):
 
 
 class PoolQueries(NamedTuple):
-    """What is asked of the pool, for each example. Items are places in the pool, or -1."""
+    """What is asked of the pool, for each example. Keys that are not in the pool are passed over."""
 
     directions: Floats
-    barred: Ints
+    barred: Keys
     barred_starts: Ints
-    targets: Ints
+    targets: Keys
     """A row for each example. One with none that is in the pool and not barred adds nothing to the slopes."""
-    tested: Ints
+    tested: Keys
     """The item to find in the trending lists."""
 
 
@@ -75,21 +75,36 @@ def search(pool: PoolItems, queries: PoolQueries) -> PoolResults:
     block = np.empty((BLOCK * DIRECTIONS, size), f32)
     chances = np.empty(size, f32)
     sums = np.zeros((DIRECTIONS + 1, size), f32)
+    index = empty_index(2 * size)
+    for item in range(size):
+        index[probe(index, pool.keys, pool.keys[item])] = item
+    all_barred = _places(index, pool.keys, queries.barred)
+    all_tested = _places(index, pool.keys, queries.tested)
     for example in range(count):
         first = example % BLOCK * DIRECTIONS
         if not first:
             multiply(queries.directions[example : example + BLOCK].reshape(-1, dim), pool.units, block)
         cosines = block[first : first + DIRECTIONS]
-        barred = queries.barred[queries.barred_starts[example] : queries.barred_starts[example + 1]]
+        barred = all_barred[queries.barred_starts[example] : queries.barred_starts[example + 1]]
         _fill_chances(pool, cosines, barred, chances)
         for number, place in enumerate(largest(chances, FROM_VECTORS)):
             found.best[example, number] = pool.keys[place]
-        tested = queries.tested[example]
+        tested = all_tested[example]
         for life in range(LIVES if tested >= 0 else 0):
             found.trending_ranks[life, example] = _rank(pool.signals[life], chances, tested)
-        found.fitted[example] = _add_slopes(pool, cosines, chances, queries.targets[example], sums, found)
+        targets = _places(index, pool.keys, queries.targets[example])
+        found.fitted[example] = _add_slopes(pool, cosines, chances, targets, sums, found)
     _add_signal_squares(pool.signals, sums, found.curvature)
     return found
+
+
+@compiled
+def _places(index: HashIndex, pooled: Keys, keys: Keys) -> Ints:
+    """Where each of the `keys` is in the pool, or -1."""
+    places = np.empty(len(keys), np.int64)
+    for number in range(len(keys)):
+        places[number] = index[probe(index, pooled, keys[number])]
+    return places
 
 
 @compiled

@@ -195,13 +195,8 @@ class ExampleDescriber:
         return ItemView(keys, slots, [columns], self._dim, self._now, self._state.encoder)
 
     def _search_pool(self, proposals: Proposals, targets: Keys, tested: Keys) -> PoolResults:
-        def places_of(keys: Keys) -> Ints:
-            places, is_pooled = match(self._pool.keys, keys.ravel())
-            return np.where(is_pooled, places, -1).reshape(keys.shape)
-
-        barred = places_of(proposals.barred)
         queries = PoolQueries(
-            proposals.directions, barred, proposals.barred_starts, places_of(targets), places_of(tested)
+            proposals.directions, proposals.barred, proposals.barred_starts, targets, tested
         )
         return search(self._pool, queries)
 

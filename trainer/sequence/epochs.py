@@ -21,6 +21,14 @@ STEP_TARGETS = 16_384
 """The batches of so many targets are prepared together, while those before them are learned."""
 
 
+class Signals(NamedTuple):
+    """What the writer tells the thread of a round."""
+
+    awaited: threading.Event
+    """Until then the round leaves half of the cores to the stream."""
+    cancelled: threading.Event
+
+
 class Rehearsed(NamedTuple):
     """What a round has learned."""
 
@@ -45,11 +53,11 @@ def rehearse(
     epochs: int,
     rng: np.random.Generator,
     threads: int,
-    cancelled: threading.Event,
+    signals: Signals,
 ) -> Rehearsed:
     """Learn `positives`, as `Sequences` takes them, from `dense` and the `embedded` items, sorted by key.
 
-    Items that are not among those are passed over. It returns early once `cancelled` is set.
+    Items that are not among those are passed over. It returns early once it is cancelled.
     """
     sequences = Sequences(positives)
     places, is_held = match(embedded["key"].copy(), sequences.item_keys)
@@ -64,10 +72,11 @@ def rehearse(
     loss = 0.0
     planned = _plan(sequences, epochs, rng)
     for step in prefetch(lambda plan: _prepare(sequences, rows, plan), planned, 1, "gyrec-sequences"):
-        if cancelled.is_set():
+        if signals.cancelled.is_set():
             break
         count = int(step.segments.is_target.sum())
-        loss = fit(dense, embeddings, sums, step, pool) / max(count, 1)
+        cores = threads if signals.awaited.is_set() else max(threads // 2, 1)
+        loss = fit(dense, embeddings, sums, step, pool, cores) / max(count, 1)
         targets += count
     is_changed = (sums != embedded["sequence_adagrad"]).any(axis=1)
     changed = embedded[is_changed]

@@ -81,9 +81,12 @@ class _Work(NamedTuple):
 
 
 def fit(
-    dense: DenseState, embeddings: Floats, sums: Floats, step: SequenceStep, threads: ThreadPool
+    dense: DenseState, embeddings: Floats, sums: Floats, step: SequenceStep, threads: ThreadPool, cores: int
 ) -> float:
-    """Learn the batches of `step` in place, and return the sum of the targets' losses."""
+    """Learn the batches of `step` in place, and return the sum of the targets' losses.
+
+    Up to `cores` of the `threads` take part. The result does not depend on how many do.
+    """
     count = min(threads.count, MOST_AT_ONCE)
     room = np.diff(step.segments.bounds[step.first_pieces]).max() + step.negatives.shape[1]
     gradients = Gradient(
@@ -93,7 +96,7 @@ def fit(
     )
     losses = np.zeros(len(step.rates))
     work = _Work(dense, embeddings, sums, dropout_pool(), gradients, losses, np.zeros(2, np.int64))
-    threads.run([partial(_work, work, step)] * count)
+    threads.run([partial(_work, work, step)] * min(count, cores))
     return float(losses.sum())
 
 

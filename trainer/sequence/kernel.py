@@ -6,7 +6,7 @@ import numpy as np
 
 from ...arrays import Floats, Ints
 from ...arrays.simd import multiply, prefetch, transposed
-from ...ranking.maths import compiled, empty_index, exp, probe
+from ...ranking.maths import borrowing, compiled, empty_index, exp, probe
 from ...ranking.sequence import CONTEXT, DIM, EMBEDDING, FADINGS, HIDDEN, MEANS, SCALE, network_of
 from .sequences import Segments
 
@@ -218,6 +218,7 @@ def _differentiate_softmax(
     targets = np.empty(count, np.int64)
     of_targets = np.empty(count, f32)
     counted = np.empty(width, f32)
+    of_biases = np.zeros(width, f32)
     target = 0
     loss = 0.0
     for piece in range(len(segments.bounds) - 1):
@@ -238,11 +239,14 @@ def _differentiate_softmax(
                 scale = f32(1) / total
                 for j in range(width):
                     row[j] *= scale
+                    of_biases[j] += row[j]
                 loss -= np.log(odds * scale)
                 targets[target] = item
                 of_targets[target] = odds * scale - f32(1)
                 target += 1
-    multiply(of_negatives.T, queries, gradients)
+    multiply(of_negatives.T, queries[:, :DIM], gradients)
+    for j in range(width):
+        gradients[j, DIM] = of_biases[j]
     multiply(of_negatives, embeddings[:width, :DIM], slopes)
     for target, item in enumerate(targets):
         slope = of_targets[target]
@@ -253,7 +257,7 @@ def _differentiate_softmax(
     return loss
 
 
-@compiled
+@borrowing
 def adagrad_step(embeddings: Floats, sums: Floats, of: Gradient, rate: float, part: int, parts: int) -> None:
     """Move the rows in one `part` of the table against their gradients. Vectors stay on the unit sphere."""
     for number, row in enumerate(of.rows):

@@ -20,10 +20,10 @@ from ...config.model import ModelSettings
 from ...embedstore.store import Store
 from ...eventlog.reader import LogReader
 from .embeddings import EMBEDDED, Embedded, EncoderHost
-from .epochs import rehearse
+from .epochs import Signals, rehearse
 from .fitting import DenseState
 from .state import EMBEDDINGS, NETWORK, PROGRESS, SECTION, RehearsalProgress, RehearsalRound
-from .window import WindowReader
+from .window import Window
 
 FIRST_EVENTS = 4096
 """A shorter log is not rehearsed."""
@@ -33,7 +33,7 @@ IDLE_GROWTH = 1 / 32
 """In idle time, a round starts once the log has grown by this share."""
 IDLE_EVENTS = 100_000
 """It also starts once the log has grown by this many events."""
-DELAY = 1 / 8
+DELAY = 1 / 2
 """A round is due when this many events have come for each of its new ones."""
 CHUNK_ITEMS = 8192
 WAIT_SECONDS = 0.02
@@ -50,6 +50,7 @@ class Rehearsal:
         self._store = store
         self._host = host
         self._log = log
+        self._window = Window(log)
         self._settings = settings
         self._threads = threads
         self._section = store.section(SECTION)
@@ -85,6 +86,7 @@ class Rehearsal:
             self._slices.close()
         self._slices = None
         self._is_waiting = False
+        self._window = Window(self._log)
 
     def _start_round(self, end: int, least_new: float) -> None:
         progress = self.progress
@@ -100,12 +102,10 @@ class Rehearsal:
 
     def _work(self, round_: RehearsalRound) -> Slices:
         if round_.stored != "results":
-            reader = WindowReader(self._log, round_)
-            while not reader.is_done:
-                reader.read_slice()
+            for _ in self._window.move_to(round_):
                 yield False
-            if reader.positives.height:
-                yield from self._learn(round_, reader.positives)
+            if self._window.positives.height:
+                yield from self._learn(round_, self._window.positives)
         for number in range(round_.chunks if round_.stored == "results" else 0):
             self._host.write_embeddings(self._chunk(number))
             yield False
@@ -127,17 +127,18 @@ class Rehearsal:
         round_.stored = "inputs"
         epochs = self._settings.sequence_epochs
         rng = np.random.default_rng([self._settings.seed, round_.end])
-        cancelled = threading.Event()
+        signals = Signals(awaited=threading.Event(), cancelled=threading.Event())
         with ThreadPoolExecutor(1, "gyrec-rehearsal") as thread:
             job = thread.submit(
-                rehearse, positives, embedded, self._dense(), epochs, rng, self._threads, cancelled
+                rehearse, positives, embedded, self._dense(), epochs, rng, self._threads, signals
             )
             try:
                 yield True
+                signals.awaited.set()
                 while not wait([job], WAIT_SECONDS).done:
                     yield True
             finally:
-                cancelled.set()
+                signals.cancelled.set()
         rehearsed = job.result()
         self._keep(round_, rehearsed.changed)
         round_.stored = "results"

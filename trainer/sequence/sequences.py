@@ -69,7 +69,9 @@ class Sequences:
         place_in_basket = place - pl.when(starts_basket).then(place).forward_fill()
         is_target = pl.col("is_novel") & ~pl.col("is_first") & (place_in_basket < BASKET_TARGETS)
         self._is_target = ordered.select(is_target).to_series().to_numpy()
-        self._user_starts = np.flatnonzero(ordered["is_first"].to_numpy())
+        self._first_of_user = (
+            ordered.select(pl.when("is_first").then(place).forward_fill()).to_series().to_numpy()
+        )
         self.new_share = float(self._is_new.mean())
         weights = np.bincount(self._items) ** POPULARITY_POWER
         shares = weights / weights.sum()
@@ -87,7 +89,7 @@ class Sequences:
 
     def segments(self, spans: Spans) -> Segments:
         """The items of the spans, each with as many of its user's earlier ones as the encoder reads."""
-        firsts = np.maximum(spans.starts - (CONTEXT - SEGMENT_TARGETS), self._first_of_user(spans.starts))
+        firsts = np.maximum(spans.starts - (CONTEXT - SEGMENT_TARGETS), self._first_of_user[spans.starts])
         lengths = spans.ends - firsts
         bounds = np.r_[0, lengths.cumsum()]
         positions = np.arange(bounds[-1]) + np.repeat(firsts - bounds[:-1], lengths)
@@ -103,13 +105,10 @@ class Sequences:
     def _spans(self, wanted: Mask, rng: np.random.Generator) -> Spans:
         """The cuts move with each call, so that a target is seen with more history or with less."""
         positions = np.flatnonzero(wanted)
-        firsts = self._first_of_user(positions)
+        firsts = self._first_of_user[positions]
         numbers = firsts + (positions - firsts + rng.integers(SEGMENT_TARGETS)) // SEGMENT_TARGETS
         bounds = np.flatnonzero(np.diff(numbers, prepend=-1, append=-1))
         return Spans(positions[bounds[:-1]], positions[bounds[1:] - 1] + 1, np.diff(bounds))
-
-    def _first_of_user(self, positions: Ints) -> Ints:
-        return self._user_starts[self._user_starts.searchsorted(positions, "right") - 1]
 
 
 def split_evenly(targets: Ints, size: int) -> Ints:

@@ -1,4 +1,6 @@
-"""Reading the latest positives of the event log for a round, a little at a time."""
+"""The latest positives of the event log, which rounds learn from. They are read a little at a time."""
+
+from collections.abc import Iterator
 
 import polars as pl
 
@@ -13,37 +15,47 @@ MAX_POSITIVES = 1_500_000
 MAX_EVENTS = 20_000_000
 """It also stops when it has passed this many events."""
 SLICE_EVENTS = 131_072
+_NONE = pl.DataFrame(schema=POSITIVES).with_columns(pl.Series(OFFSET, dtype=pl.Int64))
 
 
-class WindowReader:
-    """Collects the positives that one round learns from, going back through the log from its end."""
+class Window:
+    """Keeps its positives from one round to the next, so that each event is read only once."""
 
-    def __init__(self, log: LogReader, round_: RehearsalRound) -> None:
+    def __init__(self, log: LogReader) -> None:
         self._log = log
-        self._new_from = round_.start
-        self._read_from = round_.end
-        self._oldest = max(round_.end - MAX_EVENTS, 0)
-        self.positives = pl.DataFrame(schema=POSITIVES)
-        """Those read so far, oldest first, as `Sequences` takes them."""
+        self._end = 0
+        self._expired = log.summary.expired
+        self.positives = _NONE
+        """Oldest first, as `Sequences` takes them."""
 
-    @property
-    def is_done(self) -> bool:
-        return self._read_from == self._oldest or self.positives.height == MAX_POSITIVES
+    def move_to(self, round_: RehearsalRound) -> Iterator[None]:
+        """Make `positives` those that the round learns from. It yields after each slice that it reads."""
+        if self._expired != self._log.summary.expired:  # the result must be the same as after a restart
+            self._expired = self._log.summary.expired
+            self._end = 0
+            self.positives = _NONE
+        oldest = max(round_.end - MAX_EVENTS, 0)
+        later = _NONE
+        end = round_.end
+        while end > max(oldest, self._end) and later.height < MAX_POSITIVES:
+            start = max(end - SLICE_EVENTS, oldest, self._end)
+            frames = self._log.scan(start, ["user_id", "item_id", "timestamp", "label"], end)
+            if earlier := [events.filter("label") for events in frames if events["label"].any()]:
+                later = pl.concat([_as_keys(pl.concat(earlier)), later])
+            end = start
+            yield
+        positives = pl.concat([self.positives, later]).tail(MAX_POSITIVES).filter(pl.col(OFFSET) >= oldest)
+        self.positives = positives.with_columns(is_new=pl.col(OFFSET) >= round_.start).rechunk()
+        self._end = round_.end
 
-    def read_slice(self) -> None:
-        """Read the events just before those read so far."""
-        start = max(self._read_from - SLICE_EVENTS, self._oldest)
-        frames = self._log.scan(start, ["user_id", "item_id", "timestamp", "label"], self._read_from)
-        if earlier := [events.filter("label") for events in frames if events["label"].any()]:
-            self.positives = pl.concat([self._keys(pl.concat(earlier)), self.positives]).tail(MAX_POSITIVES)
-        self._read_from = start
 
-    def _keys(self, events: pl.DataFrame) -> pl.DataFrame:
-        ids = events["item_id"].unique()
-        keys = pl.Series(hash_ids(ids))
-        return events.select(
-            user=pl.col("user_id").hash(),
-            item=pl.col("item_id").replace_strict(ids, keys, return_dtype=pl.UInt64),
-            timestamp="timestamp",
-            is_new=pl.col(OFFSET) >= self._new_from,
-        )
+def _as_keys(events: pl.DataFrame) -> pl.DataFrame:
+    ids = events["item_id"].unique()
+    keys = pl.Series(hash_ids(ids))
+    return events.select(
+        user=pl.col("user_id").hash(),
+        item=pl.col("item_id").replace_strict(ids, keys, return_dtype=pl.UInt64),
+        timestamp="timestamp",
+        is_new=True,
+        offset=OFFSET,
+    )

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 from ...arrays import Floats, Ints, Keys
 from ...arrays.simd import multiply, prefetch, transposed
 from ...config.model import ModelSettings
-from ...ranking.maths import compiled, dot, exp, f32
+from ...ranking.maths import borrowing, compiled, dot, exp, f32, log
 
 EPSILON = f32(1e-12)
 CAUTION = f32(30)
@@ -67,6 +67,26 @@ def _mix(key: np.uint64, salt: np.uint64) -> np.uint64:
     return z ^ z >> np.uint64(31)
 
 
+@compiled
+def shuffled(given: Ints, seed: int) -> Ints:
+    """The rows of `given` pairs that have no -1, in random order, as a row of anchors and one of partners."""
+    count = 0
+    for pair in range(len(given)):
+        count += min(given[pair, 0], given[pair, 1]) >= 0
+    pairs = np.empty((2, count), np.int64)
+    filled = 0
+    for pair in range(len(given)):
+        if min(given[pair, 0], given[pair, 1]) >= 0:
+            draw = _mix(np.uint64(seed), np.uint64(filled)) >> np.uint64(32)
+            place = draw * np.uint64(filled + 1) >> np.uint64(32)
+            pairs[0, filled] = pairs[0, place]
+            pairs[1, filled] = pairs[1, place]
+            pairs[0, place] = given[pair, 0]
+            pairs[1, place] = given[pair, 1]
+            filled += 1
+    return pairs
+
+
 def one_core() -> AbstractContextManager[object]:
     """The matrices are too small to share out, and one thread always adds in the same order."""
     return threadpool_limits(1, "blas")
@@ -81,6 +101,7 @@ def fit(anchors: Side, partners: Side, objective: Objective) -> tuple[float, flo
     gradients = np.empty((2, size, dim), f32)
     scales = np.empty((2, size), f32)
     weights = np.empty(size * size, f32)
+    totals = np.empty(size, f32)
     alignment = uniformity = 0.0
     for start in range(0, len(anchors.rows), size):
         n = min(size, len(anchors.rows) - start)
@@ -92,7 +113,7 @@ def fit(anchors: Side, partners: Side, objective: Objective) -> tuple[float, flo
         _gather(partners, start, b, scales[1])
         slopes = weights[: n * n].reshape(n, n)
         multiply(a, transposed(b), slopes)
-        distances, partitions = _differentiate(slopes, objective, anchors, partners, start + n)
+        distances, partitions = _differentiate(slopes, totals, objective, anchors, partners, start + n)
         alignment = alignment + distances
         uniformity = uniformity + partitions
         multiply(slopes, b, grad_a)
@@ -102,7 +123,7 @@ def fit(anchors: Side, partners: Side, objective: Objective) -> tuple[float, flo
     return alignment, uniformity
 
 
-@compiled
+@borrowing
 def _gather(side: Side, start: int, units: Floats, scales: Floats) -> None:
     for i in range(len(units)):
         vector = side.vectors[side.rows[start + i]]
@@ -112,52 +133,63 @@ def _gather(side: Side, start: int, units: Floats, scales: Floats) -> None:
             unit[k] = vector[k] * scale
 
 
-@compiled
+@borrowing
 def _differentiate(
-    cosines: Floats, objective: Objective, anchors: Side, partners: Side, coming: int
+    cosines: Floats, totals: Floats, objective: Objective, anchors: Side, partners: Side, coming: int
 ) -> tuple[float, float]:
-    """Replace each cosine with the loss's slope in it. Meanwhile the next batch comes in from memory."""
+    """Replace each cosine with the loss's slope in it. Meanwhile the next batch comes in from memory.
+
+    Each loop does one thing to all rows, so that no row waits for the result of the one before.
+    """
     scale = f32(2 * objective.sharpness)
-    distances = partitions = 0.0
-    for i in range(len(cosines)):
+    n = len(cosines)
+    distances = partitions = f32(0)
+    for i in range(n):
         _fetch(anchors, coming + i)
         _fetch(partners, coming + i)
-        row = cosines[i]
+        distances += f32(2) - f32(2) * cosines[i, i]
+        for j in range(n):
+            cosines[i, j] = exp(scale * cosines[i, j])
+    for i in range(n):
         total = f32(0)
-        distances += 2 - 2 * row[i]
-        for j in range(len(row)):
-            row[j] = exp(scale * row[j])
-            total += row[j]
-        partitions += np.log(total / f32(len(row))) - scale
-        repulsion = f32(objective.beta) * scale / total
-        for j in range(len(row)):
-            row[j] *= repulsion
-        row[i] -= f32(objective.alpha) * scale
-    return distances, partitions
+        for j in range(n):
+            total += cosines[i, j]
+        totals[i] = total
+    for i in range(n):
+        partitions += log(totals[i] / f32(n)) - scale
+        totals[i] = f32(objective.beta) * scale / totals[i]
+    for i in range(n):
+        repulsion = totals[i]
+        for j in range(n):
+            cosines[i, j] *= repulsion
+    for i in range(n):
+        cosines[i, i] -= f32(objective.alpha) * scale
+    return float(distances), float(partitions)
 
 
-@compiled
+@borrowing
 def _descend(
     side: Side, start: int, units: Floats, scales: Floats, slopes: Floats, objective: Objective
 ) -> None:
+    """Step against the tangent part of the `slopes`, which is all that normalising leaves of them."""
     for i in range(len(units)):
         row = side.rows[start + i]
         unit = units[i]
         slope = slopes[i]
         scale = scales[i]
-        radial = dot(slope, unit)
-        square = f32(0)
+        radial = square = f32(0)
         for k in range(len(unit)):
-            slope[k] -= radial * unit[k]  # normalising leaves only the tangent part
+            radial += slope[k] * unit[k]
             square += slope[k] * slope[k]
+        square = max(square - radial * radial, f32(1e-6) * square)
         side.sums[row] = total = f32(objective.retention) * side.sums[row] + square * scale * scale
         step = f32(objective.learning_rate) * scale / np.sqrt(total + CAUTION)
         vector = side.vectors[row]
         for k in range(len(unit)):
-            vector[k] -= step * slope[k]
+            vector[k] -= step * (slope[k] - radial * unit[k])
 
 
-@compiled
+@borrowing
 def _fetch(side: Side, pair: int) -> None:
     if pair < len(side.rows):
         row = side.rows[pair]

@@ -33,7 +33,7 @@ from .state import LearnerState
 
 FIRST_STEP = 64
 """The number of events in the first steps."""
-STEP_GROWTH = 48
+STEP_GROWTH = 24
 """A step holds the events so far divided by this, so that a short log too is learned in many steps."""
 SMOOTHING_PAIRS = 20_000
 TRAIT_LIMITS = Limits(max_rows=2_000_000)
@@ -74,6 +74,9 @@ class SphericalLearner:
         self.traits = store.table("traits", trait_fields(settings.dim), 0.1, TRAIT_LIMITS)
         self.tables = self.users, self.items, self.traits
         self.state = state
+        self.ranks = True
+        """Whether it also learns the rankers and the first stage. On a cluster only one worker does."""
+        self.step_growth = STEP_GROWTH
         for table in self.tables:
             table.lent = {"vector", "adagrad"}
         self.items.lent |= {"covisits", "neighbours", "neighbour_weights"}
@@ -81,6 +84,10 @@ class SphericalLearner:
     @property
     def now(self) -> int:
         return self.state.watermark.now
+
+    @property
+    def _rings(self) -> Rings:
+        return Rings(*(self.users[name] for name in Rings._fields))
 
     def learn(self, events: pl.DataFrame) -> None:
         """Learn a batch's events. They may carry their items' `DESCRIPTION`, and the features' columns."""
@@ -98,7 +105,7 @@ class SphericalLearner:
     def _learn_events(self, events: pl.DataFrame) -> None:
         done = 0
         while done < len(events):
-            step = events.slice(done, max(self.state.events // STEP_GROWTH, FIRST_STEP))
+            step = events.slice(done, max(self.state.events // self.step_growth, FIRST_STEP))
             self._learn_step(step)
             done += len(step)
         if DESCRIPTION[0] in events and events["label"].any():  # not for each step: words are slow to find
@@ -115,12 +122,11 @@ class SphericalLearner:
         acted = frame["label"].to_numpy() | returns
         impressions.record(users, slots, events, acted)
         acts = acted & (slots >= 0)
-        rings = Rings(*(users[name] for name in Rings._fields))
-        users.attach(*timelines.append(rings, slots[acts], events[acts]))
+        users.attach(*timelines.append(self._rings, slots[acts], events[acts]))
         taken = acts & ~returns
         pairs = np.c_[slots[taken], self._changed_items(keys[taken])]
         rng = np.random.default_rng([self._settings.seed, self.state.events, len(frame)])
-        self._store.end_step(partial(self._train_vectors, [(users, _shuffled(pairs, rng))]))
+        self._store.end_step(partial(self._train_vectors, [(users, pairs)], rng))
 
     def _learn_traits(self, rows: pl.DataFrame, pairing: traits.Pairing) -> None:
         rng = np.random.default_rng([self._settings.seed, self.state.events, len(rows)])
@@ -129,7 +135,7 @@ class SphericalLearner:
         names, which = pairing(rows, positives, rng)
         self.items.mark_changed(slots[which])
         pairs = np.c_[self._admit(self.traits, names).slots, slots[which]]
-        self._store.end_step(partial(self._train_vectors, [(self.traits, _shuffled(pairs, rng))]))
+        self._store.end_step(partial(self._train_vectors, [(self.traits, pairs)], rng))
 
     def _learn_step(self, frame: pl.DataFrame) -> None:
         state = self.state
@@ -139,28 +145,29 @@ class SphericalLearner:
         shown = self._admit(self.items, frame["item_id"])
         step = self._read(frame, shown)
         trait_pairs = self._learn_contexts(step)
-        drawn = self._draw_examples(step, rng)
+        drawn = self._draw_examples(step, rng) if self.ranks else None
         own_votes = popularity.votes_of(step.timeline, step.bursts, self._goal)
         taken = step.acts[step.positive[step.acts]]
         user_pairs = np.tile(np.c_[step.users[taken], step.items[taken]], (1 + self._settings.replay, 1))
         item_pairs = self._changed_items(make_pairs(step.timeline, self._settings.replay, rng))
-        pairs = ((self.traits, trait_pairs), (self.items, item_pairs), (self.users, user_pairs))
-        jobs = [(table, _shuffled(some, rng)) for table, some in pairs]
-        vectors = partial(self._train_vectors, jobs)
+        jobs = [(self.traits, trait_pairs), (self.items, item_pairs), (self.users, user_pairs)]
         covisits = self._neighbour_tasks(step, own_votes)
 
         self._store.wait_for_steps()  # the items' rows and the rankers are read from here on
-        describer = training.ExampleDescriber(state.ranking, self.tables, before, self._goal)
-        described = self.threads.run(describer.tasks(drawn, self.threads.count))
-        rankers = training.ranker_tasks(state.ranking, described)
-        fresh = self.items.cache.keys[shown.fresh]
-        pool = state.ranking.pool.refreshed(shown.keys[taken], fresh, len(self.items), rng)
-        state.ranking = msgspec.structs.replace(
-            training.tested(state.ranking, described), pool=pool, bestseller=describer.bestseller
-        )
+        rankers = {}
+        if drawn:
+            describer = training.ExampleDescriber(state.ranking, self.tables, before, self._goal)
+            described = self.threads.run(describer.tasks(drawn, self.threads.count))
+            rankers = training.ranker_tasks(state.ranking, described)
+            fresh = self.items.cache.keys[shown.fresh]
+            pool = state.ranking.pool.refreshed(shown.keys[taken], fresh, len(self.items), rng)
+            state.ranking = msgspec.structs.replace(
+                training.tested(state.ranking, described), pool=pool, bestseller=describer.bestseller
+            )
         neighbours.fade(self.items, step.items, self.now)
 
         def train() -> None:
+            vectors = partial(self._train_vectors, jobs, rng)
             tasks: list[Callable[[], Any]] = [vectors, *rankers.values(), *covisits]
             learned = self.threads.run(tasks)[1:]
             all_rankers = state.ranking.rankers | dict(zip(rankers, learned, strict=False))
@@ -179,9 +186,7 @@ class SphericalLearner:
         returns = events["kind"] == RETURN
         positive = frame["label"].to_numpy() & ~returns
         acts = np.flatnonzero((positive | returns) & (slots >= 0))
-        actors, owners = np.unique(slots[acts], return_inverse=True)
-        rings = examples.stored_histories(users, actors, whole=False)
-        timeline = timelines.timeline_of(events[acts], owners, rings)
+        timeline = timelines.timeline_of(self._rings, slots[acts], events[acts])
         bursts = timelines.count_bursts(users["burst"], users["burst_at"], slots[acts], times[acts])
         return _Step(frame, events, positive, slots, shown.slots, acts, timeline, bursts)
 
@@ -204,14 +209,17 @@ class SphericalLearner:
     def _draw_examples(self, step: _Step, rng: np.random.Generator) -> training.StepExamples:
         users = self.users
         actors = step.users[step.acts]
+        scale = examples.scale_of(len(step.frame), self.state.events)
         next_items = examples.next_examples(
-            users, actors, step.timeline, step.bursts, self._goal, self.state.ranking.coverage, rng
+            users, actors, step.timeline, step.bursts, self._goal, self.state.ranking.coverage, scale, rng
         )
-        baskets = examples.basket_examples(users.cache.keys[actors], step.events[step.acts], step.bursts, rng)
+        baskets = examples.basket_examples(
+            users.cache.keys[actors], step.events[step.acts], step.bursts, scale, rng
+        )
         held = step.users >= 0
         list_hashes = timelines.group_hashes(step.frame, "request_id") + users.cache.keys[step.users]
         lists, shown = examples.list_examples(
-            users, step.users[held], step.events[held], list_hashes[held], step.positive[held], rng
+            users, step.users[held], step.events[held], list_hashes[held], step.positive[held], scale, rng
         )
         repeats = (rng.random(len(next_items.now)) < training.OTHER_WAY) != self._settings.repeats
         return training.StepExamples(next_items, repeats, self._settings.repeats, baskets, lists, shown)
@@ -232,8 +240,7 @@ class SphericalLearner:
         items = self.items
         events = step.events
         acts = step.acts
-        rings = Rings(*(users[name] for name in Rings._fields))
-        users.attach(*timelines.append(rings, step.users[acts], events[acts]))
+        users.attach(*timelines.append(self._rings, step.users[acts], events[acts]))
         returns = events["kind"] == RETURN
         worth = impressions.record(users, step.users, events, step.positive | returns)
         # A user who has no row yet still counts towards popularity.
@@ -256,9 +263,10 @@ class SphericalLearner:
         self.items.mark_changed(slots)
         return slots.reshape(keys.shape)
 
-    def _train_vectors(self, jobs: list[tuple[Table, Slots]]) -> None:
-        """Each job is a table, and a row of its slots above a row of their partners among the items."""
+    def _train_vectors(self, jobs: list[tuple[Table, Slots]], rng: np.random.Generator) -> None:
+        """Each job is a table, and rows of one of its slots and a partner among the items."""
         state = self.state
+        jobs = [(table, kernel.shuffled(pairs, int(rng.integers(2**63)))) for table, pairs in jobs]
         sides = [(_side(table, pairs[0]), _side(self.items, pairs[1])) for table, pairs in jobs if pairs.size]
         if count := sum(len(anchors.rows) for anchors, _ in sides):
             distance, spread = self._fitter.fit(sides).tolist()
@@ -270,9 +278,3 @@ class SphericalLearner:
 
 def _side(table: Table, slots: Slots) -> kernel.Side:
     return kernel.Side(table["vector"], table["adagrad"], slots)
-
-
-def _shuffled(pairs: Slots, rng: np.random.Generator) -> Slots:
-    """The pairs whose two rows exist, in random order, as a row of anchors and a row of partners."""
-    whole = np.flatnonzero((pairs[:, 0] >= 0) & (pairs[:, 1] >= 0))
-    return np.ascontiguousarray(pairs.T).take(rng.permutation(whole), axis=1)

@@ -23,7 +23,10 @@ def test_a_search_of_the_pool_gives_the_best_items_the_trending_ranks_and_the_li
     targets[0, 1:] = -1
     keys = np.arange(1, size + 1, dtype=np.uint64)
     pool = PoolItems(keys, units, signals, weights[3:] @ signals, weights[:3])
-    found = search(pool, PoolQueries(directions, barred, np.arange(count + 1), targets, targets[:, 1].copy()))
+    wanted = (targets + 1).astype(np.uint64)
+    found = search(
+        pool, PoolQueries(directions, keys[barred], np.arange(count + 1), wanted, wanted[:, 1].copy())
+    )
 
     gradient, curvature = 0, 0
     for example in range(1, count):

@@ -2,7 +2,10 @@ import numpy as np
 import polars as pl
 import pytest
 
+from gyrec.config.log import LogSettings
+from gyrec.eventlog.log import EventLog
 from gyrec.trainer.sequence import rehearsal, window
+from gyrec.trainer.sequence.state import RehearsalRound
 from tests.logs import contents, log
 from tests.trainer.sequence.rehearsing import ITEMS, rehearsing, strides
 
@@ -28,6 +31,7 @@ def test_it_learns_an_order_that_the_set_of_items_does_not_tell(tmp_path, thread
 
 def test_restarts_change_nothing_even_if_rows_go_during_a_round(tmp_path, monkeypatch):
     monkeypatch.setattr(rehearsal, "CHUNK_ITEMS", 64)
+    monkeypatch.setattr(rehearsal, "DELAY", 1 / 8)
 
     def learn(path, restarts):
         """The first round starts at 5,000 events, and takes effect at 6,000."""
@@ -56,7 +60,7 @@ def test_a_round_keeps_to_the_caches_budget_however_many_items_it_covers(tmp_pat
         rehearser.feed(events)
     with rehearsing(tmp_path / "store", "2MB", sequence_epochs=1) as rehearser:
         rehearser.keep_pace(10_000)
-        rehearser.keep_pace(12_000)
+        rehearser.keep_pace(15_000)
         assert len(rehearser.items.cache.keys) == rehearser.items.cache.capacity < 3000
         assert rehearser.embeddings(events["item_id"]).any(axis=1).all()
 
@@ -86,6 +90,21 @@ def test_a_round_reads_only_the_latest_positives_and_needs_no_row_for_an_item(tm
         assert not rehearser.embeddings(["early-i0", "shown"]).any()
         assert rehearser.embeddings(IDS[::2]).any(axis=1).mean() > 0.8
         assert len(rehearser.items) == ITEMS // 2 + 2
+
+
+@pytest.mark.parametrize("max_bytes", ["1GB", "8KB"])
+def test_a_window_that_has_moved_holds_what_a_new_one_would(tmp_path, monkeypatch, max_bytes):
+    monkeypatch.setattr(window, "MAX_POSITIVES", 2400)
+    with rehearsing(tmp_path / "store") as rehearser:
+        events = EventLog(rehearser.store, LogSettings(max_bytes=max_bytes))
+        kept = window.Window(events)
+        for first in range(0, 800, 100):
+            events.append(strides(100, first), "file")
+            new = window.Window(events)
+            for each in (kept, new):
+                list(each.move_to(RehearsalRound(events.end - 500, events.end)))
+            assert kept.positives.equals(new.positives) and kept.positives["is_new"].sum() == 500
+        assert (kept.positives.height < 2400) == bool(events.summary.expired) == (max_bytes == "8KB")
 
 
 @pytest.mark.parametrize(

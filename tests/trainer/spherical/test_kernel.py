@@ -1,9 +1,10 @@
 import numpy as np
+import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gyrec.trainer.spherical.kernel import CAUTION, Objective, Side, fit
+from gyrec.trainer.spherical.kernel import CAUTION, Objective, Side, fit, shuffled
 from gyrec.trainer.spherical.torch_kernel import loss_terms
 
 
@@ -67,3 +68,11 @@ def test_a_long_list_is_learned_batch_by_batch():
             )
         results.append(vectors)
     assert (results[0] == results[1]).all() and (results[0] != start).any()
+
+
+def test_whole_pairs_are_shuffled_into_every_order_equally_often():
+    pairs = np.array([[0, 10], [-1, 11], [1, 11], [2, -1], [2, 12]])
+    orders = np.array([shuffled(pairs, seed) for seed in range(1200)])
+    assert (orders[:, 1] == orders[:, 0] + 10).all()
+    kinds, counts = np.unique(orders[:, 0], axis=0, return_counts=True)
+    assert (np.sort(kinds) == [0, 1, 2]).all() and counts == pytest.approx([200] * 6, abs=50)
