@@ -30,7 +30,7 @@ class RowCache:
         self.columns: dict[str, NDArray[Any]] = {
             name: _zeros(self.capacity, dtype[name]) for name in dtype.names or ()
         }
-        self._copies: dict[str, NDArray[Any]] = {}
+        self._copies = {name: _zeros(self.capacity, dtype[name]) for name in self.columns}
         self.keys = _zeros(self.capacity, np.uint64)
         self.step = _zeros(self.capacity, np.int64)
         """The step that last asked for the slot; 0 while it is free."""
@@ -74,12 +74,15 @@ class RowCache:
 
         New memory would take several times as long to fill.
         """
-        copies = {}
-        for name in names:
-            if len(self._copies.get(name, ())) <= len(slots):
-                self._copies[name] = _zeros(len(self.keys) + 1, self.dtype[name])
-            copies[name] = self.columns[name].take(slots, 0, self._copies[name][: len(slots)], "clip")
-        return copies
+        return {
+            name: self.columns[name].take(slots, 0, self._copies[name][: len(slots)], "clip")
+            for name in names
+        }
+
+    def reserve_copies(self, start: int, end: int) -> None:
+        """Have the system provide the memory for these rows of a `copy`, which no copy may have used yet."""
+        for copy in self._copies.values():
+            copy[start:end] = 0
 
     def write(self, slots: Slots, records: NDArray[np.void]) -> None:
         """Set, in these slots, the fields that `records` has."""
@@ -102,6 +105,7 @@ class RowCache:
         if needed > len(self.keys):  # one step needs more rows than the budget holds
             self.capacity = size = needed + needed // 4
             self.columns = {name: _resized(column, size) for name, column in self.columns.items()}
+            self._copies = {name: _zeros(size, self.dtype[name]) for name in self.columns}
             self.keys, self.step, self.commit = (
                 _resized(a, size) for a in (self.keys, self.step, self.commit)
             )

@@ -4,9 +4,11 @@ import os
 import re
 import shutil
 import tempfile
+from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
+from statistics import median_low
 from typing import NamedTuple
 
 import rocksdict
@@ -25,6 +27,9 @@ SCAN_BYTES = 4 * MB
 OPEN_ATTEMPTS = 50
 WRITER_FILE_SHARE = 1 / 8
 """The writer's share of the process's limit on open files. Readers and connections need the rest."""
+MERGED_FILES = 12
+"""The files of so many commits are merged into RocksDB's first level at once. Every read asks all of them."""
+LEAST_LEVEL_BYTES = 32 * MB
 COMMITS = b"commits"
 FORMAT_KEY = b"format"
 DATA_FILE = re.compile(r"CURRENT|IDENTITY|MANIFEST-\d+|\d+\.(sst|log)")
@@ -89,6 +94,8 @@ class Primary(Database):
         """Open the database of a `store`, within `memory` bytes. `create` makes it if absent."""
         self._options = options = _options(memory, max_open_files=int(open_file_limit() * WRITER_FILE_SHARE))
         self._flush_bytes = _write_buffer_bytes(memory) * 3 // 4
+        self._level_bytes = LEAST_LEVEL_BYTES
+        self._file_bytes: deque[int] = deque(maxlen=MERGED_FILES)
         self._draft = store / DATABASE / "commit.draft"
         options.create_if_missing(create)
         with explained(store):
@@ -152,7 +159,19 @@ class Primary(Database):
         moving = rocksdict.IngestExternalFileOptions()
         moving.set_move_files(True)
         with explained(self.store):
+            self._fit_first_level(staged.stat().st_size)
             self._rocks.ingest_external_file([str(staged)], moving)
+
+    def _fit_first_level(self, file_bytes: int) -> None:
+        """Keep it about twice as large as the files that are merged into it, each of which spans every key.
+
+        A larger level is rewritten for few new bytes. A smaller one passes them on, to be written again.
+        """
+        self._file_bytes.append(file_bytes)
+        fitting = max(2 * MERGED_FILES * median_low(self._file_bytes), LEAST_LEVEL_BYTES)
+        if not fitting / 2 < self._level_bytes < fitting * 2:
+            self._level_bytes = fitting
+            self._rocks.set_options({"max_bytes_for_level_base": str(fitting)})
 
     def flush(self) -> None:
         """Move what is in RocksDB's write-ahead log into its sorted files."""
@@ -293,10 +312,8 @@ def _options(memory: int, max_open_files: int) -> rocksdict.Options:
     options.create_if_missing(False)
     options.set_block_based_table_factory(blocks)
     options.set_compression_type(rocksdict.DBCompressionType.none())  # vectors do not compress
-    # A live stream's commit is a small file that spans every key, and merging such files rewrites the whole
-    # first level. So that level is small, and many files are merged at once.
-    options.set_level_zero_file_num_compaction_trigger(12)
-    options.set_max_bytes_for_level_base(32 * MB)
+    options.set_level_zero_file_num_compaction_trigger(MERGED_FILES)
+    options.set_max_bytes_for_level_base(LEAST_LEVEL_BYTES)
     options.set_max_bytes_for_level_multiplier(5)
     options.set_write_buffer_size(_write_buffer_bytes(memory))
     options.set_max_write_buffer_number(2)

@@ -35,6 +35,7 @@ class Journal:
         """Such changes of the commit that is being written."""
         self._thread = ThreadPoolExecutor(1, "gyrec-commit")
         self._writing: Future[None] | None = None
+        self._preparing: Future[None] | None = None
         self._ingested_until = 0
 
     def _recount(self) -> None:
@@ -54,12 +55,16 @@ class Journal:
         stored = zip(keys, self.database.get(keys), strict=True)
         return [self.pending.get(key, unwritten.get(key, value)) for key, value in stored]
 
+    def prepare(self, work: Callable[[], None]) -> None:
+        """Have the commit thread do `work` before the next commit starts."""
+        self._preparing = self._thread.submit(work)
+
     def write(self, tables: list[Changed], then: Callable[[], None] | None, staged: Path | None) -> None:
         """Start writing the open commit: the changed rows of `tables`, and the pending changes.
 
         It goes to the database, or else to a file named after `staged`. `then` runs once it is durable.
+        The commit before must have been awaited.
         """
-        self.await_write()
         number = self.open
         pending = self.pending
         copied = self.worker.submit(lambda: None)
@@ -102,8 +107,8 @@ class Journal:
 
     def await_write(self) -> None:
         """Wait for the last commit. A failed one raises at every call, so that none follows it."""
-        if self._writing:
-            self._writing.result()
+        for work in filter(None, (self._writing, self._preparing)):
+            work.result()
 
     def close(self) -> None:
         self.worker.close()

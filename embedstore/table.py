@@ -1,5 +1,6 @@
 """A table as its writer sees it: it brings the rows of ids into RAM, and gives their slots there."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ..arrays import Ints, Keys, distinct, match
+from ..arrays.prefetching import prefetch
 from ..config.store import Limits
 from .admission import AdmissionSketch
 from .cache import RowCache, Slots, stamp
@@ -16,6 +18,9 @@ from .section import Section
 
 DROP_SHARE = 8
 """A full cache drops an eighth of its rows at once."""
+FETCHED_ROWS = 1024
+FETCHERS = 2
+"""So many threads read so many rows each from the disk, without the GIL, while the caller takes them in."""
 
 
 class Admitted(NamedTuple):
@@ -45,6 +50,8 @@ class Table:
         self.lent: set[str] = set()
         """The fields that the store's worker writes. In rows that are not fresh, nobody else may."""
         self._last_commit: Changed | None = None
+        self._reserved = 0
+        """A commit's copy has memory for this many rows."""
         self._copied = 0
         """The last commit whose copy of the rows is whole."""
         self._sketch = None
@@ -95,6 +102,9 @@ class Table:
     def mark_changed(self, slots: Slots) -> None:
         """Have the next commit write the rows in these slots. Slots of -1 are skipped."""
         self.changed += stamp(self.cache.commit, slots, self._journal.open)
+        if self.changed > (start := self._reserved):
+            self._reserved = self.changed + self.changed // 8
+            self._journal.prepare(partial(self.cache.reserve_copies, start, self._reserved))
 
     def attach(self, slots: Slots, numbers: Ints, pages: NDArray[Any]) -> None:
         """Store a page with the row in each slot, which must have been admitted in this step.
@@ -126,7 +136,8 @@ class Table:
         return np.flatnonzero(self.cache.commit[: len(self.cache.names)] == self._journal.open)
 
     def take_changes(self) -> Changed:
-        """A copy of the changed rows, for the commit that is open. The one before must be written."""
+        """A copy of the changed rows, for the commit that is open."""
+        self._journal.await_write()  # the commit thread is then done with the copy's memory
         if self._sketch:
             self._sketch.save()
         self._journal.pending.update([self.stored.pack_info()])
@@ -151,7 +162,10 @@ class Table:
             if held.any():
                 self._add(self._last_commit.rows(places[held]))
                 keys = keys[~held]
-        self._add(self.stored.fetch(keys).rows)
+        fetch = self.stored.fetch
+        chunks = np.array_split(keys, len(keys) // FETCHED_ROWS + 1)
+        for found in prefetch(fetch, chunks, FETCHERS, "gyrec-fetch") if chunks[1:] else [fetch(keys)]:
+            self._add(found.rows)
 
     def _resolve(self, names: Names) -> tuple[Keys, Slots]:
         """Keys that no other id holds or claims, and their slots. Ids are compared, not just their hashes."""
