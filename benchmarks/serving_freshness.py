@@ -5,9 +5,10 @@ learns generated events from Kafka or by POST, and then takes a catalog that ret
 that the whole index is built again. Each store's first row is an idle `gyrec serve`. In every row, 200
 requests a second arrive at random times, and count from when they were due.
 
-Twenty times a second, a probe has a user click their top recommendation, and asks every 50 ms until it is no
-longer offered to them. Once a second, another has a user click a new item, and waits until someone else can
-be offered it. Both count from the sending. The probes ask one at a time, on top of the 200 requests.
+Twenty times a second, a probe has a user click their top recommendation. Every 50 ms, one batch request asks
+which of these items are still offered to their users. Once a second, another probe has a user click a new
+item, and waits until someone else can be offered it. Both count from the sending, and their requests come on
+top of the 200.
 
 All share the machine. The broker and the senders of events and probes, which a shop would have elsewhere,
 run at the trainer's priority, and the generator of the 200 requests at the worker's.
@@ -22,8 +23,10 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cache
 from http.client import HTTPConnection
+from typing import NamedTuple
 from urllib.parse import urlencode
 
+import msgspec
 import numpy as np
 import polars as pl
 from confluent_kafka import Producer
@@ -72,10 +75,17 @@ def nicely(work, *arguments):
         return thread.submit(work, *arguments).result()
 
 
-def as_messages(events):
-    """They go on from the store's own time."""
+def as_messages(pairs):
+    """Clicks of users on items. They go on from the store's own time."""
     now = START_MS + 300_000 + int(1000 * (time.monotonic() - STARTED))
-    return events.with_columns(timestamp=now).write_ndjson().encode().splitlines()
+    return [msgspec.json.encode({"user_id": user, "item_id": item, "timestamp": now}) for user, item in pairs]
+
+
+class Probe(NamedTuple):
+    """A click that does not count yet."""
+
+    item: str
+    sent_at: float
 
 
 class Trial:
@@ -83,60 +93,76 @@ class Trial:
 
     def __init__(self, port, items, send):
         self._port = port
-        self._probes = Client(port)
+        self._client = Client(port)
         self._items = items
         self._send = send
-        self._rng = np.random.default_rng()
 
-    def keep_sending(self, rate):
+    def keep_sending(self, events):
         """Returns the events a second that were sent."""
-        events = clicks(self._rng, rate * SECONDS, self._items)
         started = time.monotonic()
         sent = 0
         while sent < len(events):
             time.sleep(TICK)
-            due = events[sent : int((time.monotonic() - started) * rate)]
+            due = events[sent : int((time.monotonic() - started) / SECONDS * len(events))]
             self._send(as_messages(due))
             sent += len(due)
         return sent / (time.monotonic() - started)
 
-    def probe_click(self, user):
-        [item] = self._offered(user=user, k=1)
-        # Asking for that item alone tells the click's effect from any other change of order.
-        return self._delay(user, item, TICK, lambda: not self._offered(user=user, allow=item))
+    def probe_clicks(self, users, threads):
+        """The seconds until a click of each of the `users` counted."""
+        waiting = {}
+        delays = []
+        while users or waiting:
+            tick_ends = time.monotonic() + TICK
+            if waiting:
+                # Asking for these items alone tells a click's effect from any other change of order.
+                items = [probe.item for probe in waiting.values()]
+                asked = {"users": list(waiting), "allow": items, "k": len(items)}
+                answers = self._client.ask("/v1/recommend", json.dumps(asked))["results"]
+                for user, answer in zip(asked["users"], answers, strict=True):
+                    if waiting[user].item not in ids_in(answer):
+                        delays.append(time.monotonic() - waiting.pop(user).sent_at)
+            if users:
+                [item] = self._offered(user=(user := users.pop()), k=1)
+                waiting[user] = Probe(item, time.monotonic())
+                threads.submit(self._send, as_messages([(user, item)]))
+            time.sleep(max(tick_ends - time.monotonic(), 0))
+        return delays
 
     def probe_item(self):
         item = f"new-{time.monotonic_ns()}"
-        return self._delay("u1", item, 4 * TICK, lambda: self._offered(user="u2", allow=item))
-
-    def _offered(self, **query):
-        return [item["item_id"] for item in self._probes.ask(f"/v1/recommend?{urlencode(query)}")["items"]]
-
-    def _delay(self, user, item, pause, arrived):
         since = time.monotonic()
-        self._send(as_messages(pl.DataFrame({"user_id": user, "item_id": item})))
-        while not arrived():
-            time.sleep(pause)
+        self._send(as_messages([("u1", item)]))
+        while not self._offered(user="u2", allow=item):
+            time.sleep(4 * TICK)
         return time.monotonic() - since
 
+    def _offered(self, **query):
+        return ids_in(self._client.ask(f"/v1/recommend?{urlencode(query)}"))
+
     def measure(self, generator, rate):
-        """The cells of its row but the first, and the requests' p99."""
-        users = np.random.default_rng().choice(USERS, int(SECONDS / TICK), replace=False)
+        """The cells of its row but the first, and the requests' latencies."""
+        rng = np.random.default_rng()
+        users = names("u", rng.choice(USERS, int(SECONDS / TICK), replace=False)).to_list()
+        events = clicks(rng, rate * SECONDS, self._items).rows()
         requests = generator.submit(load, self._port, SECONDS, TARGETS, REQUESTS)
-        clicked = []
         added = []
-        with nice_threads(256) as threads:
-            sending = threads.submit(self.keep_sending, rate)
-            for number, user in enumerate(users):
-                clicked.append(threads.submit(self.probe_click, f"u{user}"))
-                if number % int(1 / TICK) == 0:
-                    added.append(threads.submit(self.probe_item))
-                time.sleep(TICK)
-        return [
-            f"{sending.result():,.0f}",
-            "{:.2f}, {:.2f}".format(*np.percentile([each.result() for each in clicked], [50, 99])),
-            "{:.1f}, {:.1f}".format(*np.percentile([each.result() for each in added], [50, 100])),
-        ], requests.result()[0]
+        with nice_threads(64) as threads:
+            sending = threads.submit(self.keep_sending, events)
+            clicked = threads.submit(self.probe_clicks, users, threads)
+            for _ in range(SECONDS):
+                added.append(threads.submit(self.probe_item))
+                time.sleep(1)
+            cells = [
+                f"{sending.result():,.0f}",
+                "{:.2f}, {:.2f}".format(*np.percentile(clicked.result(), [50, 99])),
+                "{:.1f}, {:.1f}".format(*np.percentile([each.result() for each in added], [50, 100])),
+            ]
+        return cells, requests.result()[0]
+
+
+def ids_in(answer):
+    return [item["item_id"] for item in answer["items"]]
 
 
 def retitle(store, items):
@@ -165,7 +191,7 @@ def while_running(store, items, broker, generator):
 
     with server("run", f"kafka://{broker}/{topic}", "--store", store, "--port", 0) as running:
         by_kafka = Trial(running.port, items, produce)
-        produce(as_messages(clicks(np.random.default_rng(), 2000, items)))
+        produce(as_messages(clicks(np.random.default_rng(), 2000, items).rows()))
         by_kafka.probe_item()  # by then every kernel is loaded
         load(running.port, SECONDS / 5, TARGETS)
         yield "Kafka", *by_kafka.measure(generator, EVENTS[items])

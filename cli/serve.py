@@ -1,5 +1,6 @@
 """Commands that run until they are stopped."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, cast
@@ -57,6 +58,8 @@ def run(
     engine: o.Engine = None,
 ) -> None:
     """Consume, learn, re-index and serve until stopped."""
+    # A live batch is small, and on busy cores it takes six times as long if polars' threads share it out.
+    os.environ.setdefault("POLARS_MAX_THREADS", "1")
     from ..api.options import Options, layer_of
     from ..operations.status import describe_store
     from ..pipeline.running.live import Live
