@@ -23,7 +23,7 @@ def union(*arrays: Keys) -> Keys:
     return distinct(np.concatenate([np.empty(0, np.uint64), *arrays]))
 
 
-def match(ordered: Keys, keys: Keys) -> tuple[Ints, Mask]:
+def match(ordered: NDArray[np.integer], keys: NDArray[np.integer]) -> tuple[Ints, Mask]:
     """Look `keys` up in the sorted array `ordered`. Returns each one's place, and whether it is there."""
     at = ordered.searchsorted(keys)
     return at, ordered.take(at, mode="clip") == keys if len(ordered) else np.zeros(len(keys), bool)

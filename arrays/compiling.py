@@ -54,7 +54,7 @@ class _Kernel(_CachedDispatcher):
         self._options = options
 
     @cached_property
-    def callee(self) -> _CachedDispatcher:
+    def callee(self) -> Any:
         return _CachedDispatcher(self.py_func, self._options | {"no_cpython_wrapper": True}, CalleeCompiler)
 
     @property

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from ..arrays import match
 from .reader import LogReader
 from .segments import LogSegment
 
@@ -39,8 +40,8 @@ class LogLookup:
         for segment in segments:
             if self._column not in segment.columns:
                 continue
-            held = self._hashes_of(segment)
-            if len(held) and (held.take(held.searchsorted(wanted), mode="clip") == wanted).any():
+            _, is_held = match(self._hashes_of(segment), wanted)
+            if is_held.any():
                 events = _read(self._log, self._condition, segment, columns)
                 found.append(events.filter(pl.col(self._column).is_in(ids.implode())))
             searched += segment.events

@@ -5,7 +5,7 @@ No exact comparison finds those, and nobody can say which rows are new, so readi
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -28,20 +28,19 @@ A click may come late and change a few labels, whereas other settings change man
 _UNITS = {"days": DAY_MS, "hours": 3_600_000, "minutes": 60_000, "seconds": 1000}
 _QUARTER_HOUR = 900
 _WIDEST_ZONE = 14 * 3600
-_RELABELLED = "with other labels"
-_RENAMED = "with other kinds"
-_OTHER_IDS = "with other values of "
-_KEEPING_TIMES = (_RENAMED, _OTHER_IDS)
-_OTHER_ZONE = "as in another time zone"
+Change = Literal["labels", "kinds", "ids", "zone", "precision"]
+_KEEPING_TIMES: tuple[Change, ...] = ("kinds", "ids")
 
 
 class Alteration(NamedTuple):
-    """The finding that one source repeats another's events in altered form, and `how`."""
+    """The finding that one source repeats another's events in altered form."""
 
     source: int
     original: int
     """The source that has the same events, which may be `LOG`."""
+    change: Change
     how: str
+    """The change in words, with its details."""
 
 
 class AlterationCounts:
@@ -81,12 +80,12 @@ class AlterationCounts:
                 self._new_in_overlap[source, day] += in_overlap
         pairs = _with_nearest(marked.filter(~pl.col("is_shared")))
         if pairs.height:
-            altered = pairs.with_columns(how=_how_altered()).drop_nulls("how")
-            counts = altered.group_by("source", "source_other", "how", "day").agg(
+            altered = pairs.with_columns(altered=_how_altered()).drop_nulls("altered").unnest("altered")
+            counts = altered.group_by("source", "source_other", "change", "how", "day").agg(
                 count=_is_telling(spans).sum(), latest=pl.max("timestamp")
             )
-            for source, original, how, day, count, latest in counts.rows():
-                alteration = Alteration(source, original, how)
+            for source, original, change, how, day, count, latest in counts.rows():
+                alteration = Alteration(source, original, change, how)
                 self._altered[alteration, day] += count
                 self._latest[alteration] = max(latest, self._latest.get(alteration, latest))
 
@@ -103,19 +102,19 @@ class AlterationCounts:
             if count < min(LEAST_ROWS, max(rows, 3)):
                 continue
             # Each kind may have a file of its own, and two kinds, such as checkout and purchase, one time.
-            if alteration.how == _RENAMED and sum(s == alteration.source for s, _ in self._kinds) == 1:
+            if alteration.change == "kinds" and sum(s == alteration.source for s, _ in self._kinds) == 1:
                 continue
             # Clicks that are logged apart from their impressions have other labels too, but repeat nothing.
-            if alteration.how != _RELABELLED or 0 < RELABELLED_SHARE * repeats <= count:
+            if alteration.change != "labels" or 0 < RELABELLED_SHARE * repeats <= count:
                 found[alteration] = self._latest[alteration]
         return found
 
     def _least_in_day(self, alteration: Alteration, day: int) -> float:
         """How many rows of that day must show the alteration for them to count."""
         source = alteration.source
-        if alteration.how == _RELABELLED:
+        if alteration.change == "labels":
             return 0
-        if alteration.how.startswith(_KEEPING_TIMES):
+        if alteration.change in _KEEPING_TIMES:
             share = DAY_SHARE if source in self._with_seconds else COARSE_DAY_SHARE
             return share * self._new_in_overlap[source, day]
         return DAY_SHARE * self._new[source, day]
@@ -158,11 +157,11 @@ def _is_telling(spans: Mapping[int, Span]) -> pl.Expr:
     original = pl.col("source_other")
     earliest = original.replace_strict({source: span.earliest for source, span in spans.items()})
     latest = original.replace_strict({source: span.latest for source, span in spans.items()})
-    how = pl.col("how")
+    change = pl.col("change")
     return (
-        pl.when(how.str.ends_with(_OTHER_ZONE))
+        pl.when(change == "zone")
         .then(pl.col("timestamp").is_between(earliest, latest))
-        .otherwise(pl.col("is_in_overlap") | ~how.str.contains_any(list(_KEEPING_TIMES)))
+        .otherwise(pl.col("is_in_overlap") | ~change.is_in(_KEEPING_TIMES))
     )
 
 
@@ -175,27 +174,34 @@ def _how_altered() -> pl.Expr:
     # Times on a grid are a quarter of an hour apart with no zone to blame.
     is_shifted &= ours // 1000 % _QUARTER_HOUR != 0
     times = pl.coalesce(
-        pl.when(is_shifted).then(pl.format("with times {} minutes off, " + _OTHER_ZONE, shift // 60)),
+        pl.when(is_shifted).then(
+            _described("zone", "with times {} minutes off, as in another time zone", shift // 60)
+        ),
         *(
             pl.when((ours % unit == 0) != (theirs % unit == 0), (ours - theirs).abs() < unit).then(
-                pl.lit(f"with times in whole {name} in one of them")
+                _described("precision", f"with times in whole {name} in one of them")
             )
             for name, unit in reversed(_UNITS.items())
         ),
     )
     ids = pl.coalesce(
-        pl.when(ours == theirs, _differs(name)).then(pl.lit(_OTHER_IDS + name))
+        pl.when(ours == theirs, _differs(name)).then(_described("ids", f"with other values of {name}"))
         for name in ("event_id", "basket_id", "request_id")
     )
     # Nearly every purchase has a view in the same hour or day, which may be all that a time tells.
     is_same_instant = (ours == theirs) & (ours % _UNITS["hours"] != 0)
     return (
         pl.when(_differs("event"))
-        .then(pl.when(is_same_instant, ~_differs("label")).then(pl.lit(_RENAMED)))
+        .then(pl.when(is_same_instant, ~_differs("label")).then(_described("kinds", "with other kinds")))
         .when(_differs("label"))
-        .then(pl.when(shift == 0).then(pl.lit(_RELABELLED)))
+        .then(pl.when(shift == 0).then(_described("labels", "with other labels")))
         .otherwise(pl.coalesce(times, ids))
     )
+
+
+def _described(change: Change, how: str, *details: pl.Expr) -> pl.Expr:
+    """The last two fields of an `Alteration`."""
+    return pl.struct(change=pl.lit(change), how=pl.format(how, *details))
 
 
 def _differs(column: str) -> pl.Expr:
