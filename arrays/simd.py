@@ -60,18 +60,17 @@ def multiply(left: Factors, right: Factors, product: Floats) -> None:
 
 @jit(nogil=True)
 def transposed(matrix: Floats) -> Floats:
-    """A contiguous copy of `matrix.T`, made a few rows at a time so that both stay in the cache."""
+    """A contiguous copy of `matrix.T`, for a contiguous float32 `matrix`."""
     height, width = matrix.shape
     result = np.empty((width, height), np.float32)
-    whole = height - height % BLOCK
-    for first in range(0, whole, BLOCK):
-        for column in range(width):
-            for offset in range(BLOCK):
-                row = np.uint64(first + offset)
+    if min(height, width) < BLOCK:
+        for row in range(height):
+            for column in range(width):
                 result[column, row] = matrix[row, column]
-    for last in range(whole, height):
-        for column in range(width):
-            result[column, last] = matrix[last, column]
+    else:
+        for row in range(0, height, BLOCK):  # the last blocks may overlap those before them
+            for column in range(0, width, BLOCK):
+                _transpose_block(matrix, result, min(row, height - BLOCK), min(column, width - BLOCK))
     return result
 
 
@@ -120,20 +119,17 @@ def _tile_of(columns: int) -> Any:
         first_row, column = arguments[3:]
         height, depth = cgutils.unpack_tuple(builder, left.shape)
 
-        def at(array: Any, row: Any, column: Any, kind: Any) -> Any:
-            down, across = cgutils.unpack_tuple(builder, array.strides)
-            offset = builder.add(builder.mul(row, down), builder.mul(column, across))
-            return cgutils.pointer_add(builder, array.data, offset, kind.as_pointer())
-
         # A tile that reaches past the last row computes that row again.
         last = builder.sub(height, height.type(1))
         rows = [builder.add(first_row, height.type(offset)) for offset in range(TILE_ROWS)]
         rows = [builder.select(builder.icmp_signed("<", row, last), row, last) for row in rows]
         sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in rows]
         with cgutils.for_range(builder, depth) as loop:
-            factors = builder.load(at(right, loop.index, column, vector), align=4)
+            factors = builder.load(_at(builder, right, loop.index, column, vector), align=4)
             for row, total in zip(rows, sums, strict=True):
-                scalar = _broadcast(builder, builder.load(at(left, row, loop.index, element)), vector)
+                scalar = _broadcast(
+                    builder, builder.load(_at(builder, left, row, loop.index, element)), vector
+                )
                 if element == _FLOAT:
                     term = builder.fmul(scalar, factors, flags=["contract"])
                     builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
@@ -142,9 +138,41 @@ def _tile_of(columns: int) -> Any:
                     builder.store(builder.add(builder.load(total), pair_products(builder, *pairs)), total)
         for row, total in zip(rows, sums, strict=True):
             value = builder.load(total) if element == _FLOAT else builder.sitofp(builder.load(total), floats)
-            builder.store(value, at(product, row, column, floats), align=4)
+            builder.store(value, _at(builder, product, row, column, floats), align=4)
 
     return intrinsic(typed)
+
+
+def _block(context: Any, matrix: Any, result: Any, row: Any, column: Any) -> Any:
+    """Transpose `BLOCK` rows and columns from a corner on, by interleaving their halves in registers."""
+    if matrix.dtype != numba.float32 or matrix.layout != "C":
+        return None
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def rows_of(number: int, row: Any, column: Any) -> list[Any]:
+            array = context.make_array(signature.args[number])(context, builder, arguments[number])
+            rows = (builder.add(row, row.type(offset)) for offset in range(BLOCK))
+            return [_at(builder, array, each, column, ir.VectorType(_FLOAT, BLOCK)) for each in rows]
+
+        row, column = arguments[2:]
+        half = BLOCK // 2
+        lanes = ir.VectorType(_INT, BLOCK)
+        halves = [lanes([start + n // 2 + n % 2 * BLOCK for n in range(BLOCK)]) for start in (0, half)]
+        rows = [builder.load(address, align=4) for address in rows_of(0, row, column)]
+        for _ in range(half.bit_length()):
+            rows = [
+                builder.shuffle_vector(rows[n], rows[n + half], own) for n in range(half) for own in halves
+            ]
+        for values, address in zip(rows, rows_of(1, column, row), strict=True):
+            builder.store(values, address, align=4)
+
+    return numba.void(matrix, result, numba.intp, numba.intp), emit
+
+
+def _at(builder: Any, array: Any, row: Any, column: Any, kind: Any) -> Any:
+    down, across = cgutils.unpack_tuple(builder, array.strides)
+    offset = builder.add(builder.mul(row, down), builder.mul(column, across))
+    return cgutils.pointer_add(builder, array.data, offset, kind.as_pointer())
 
 
 def _broadcast(builder: Any, scalar: Any, vector: Any) -> Any:
@@ -167,4 +195,5 @@ _tile_of_1 = _tile_of(1)
 _tile_of_16 = _tile_of(LANES)
 _tile_of_32 = _tile_of(2 * LANES)
 _tile_of_64 = _tile_of(4 * LANES)
+_transpose_block: Any = intrinsic(_block)
 _prefetch_line: Any = intrinsic(_line)
