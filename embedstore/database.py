@@ -6,10 +6,11 @@ import shutil
 import tempfile
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
 from statistics import median_low
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import rocksdict
 
@@ -220,11 +221,45 @@ class _Files(NamedTuple):
         return same_manifests and self.logs == earlier.logs and not any(size for _, size in self.logs)
 
 
+class _Links:
+    """A folder of links to a database's files, since rocksdict writes into whichever folder it opens.
+
+    It also holds the files open. Closing a deleted file for the last time frees its blocks, which takes tens
+    of milliseconds, and RocksDB would do that with the GIL held.
+    """
+
+    def __init__(self, store: Path) -> None:
+        self._store = store
+        self._folder = tempfile.TemporaryDirectory(prefix="gyrec-reader-")
+        self.path = Path(self._folder.name)
+        self._held: dict[str, BinaryIO] = {}
+
+    @contextmanager
+    def updated(self) -> Iterator[None]:
+        """Link the files that there are now. Those that have gone are closed after the block."""
+        source = (self._store / DATABASE).resolve()
+        wanted = {file.name for file in source.iterdir() if DATA_FILE.fullmatch(file.name)}
+        for name in wanted - self._held.keys():
+            with suppress(FileNotFoundError):
+                self._held[name] = (source / name).open("rb", buffering=0)
+                (self.path / name).symlink_to(source / name)
+        with ExitStack() as gone:
+            for name in self._held.keys() - wanted:
+                gone.enter_context(self._held.pop(name))
+                (self.path / name).unlink()
+            yield
+
+    def close(self) -> None:
+        self._folder.cleanup()
+        for file in self._held.values():
+            file.close()
+
+
 class Follower(Database):
     """A reader's handle. It shows one commit, whatever the writer does, until `refresh`."""
 
     _shown: _Files
-    _links: tempfile.TemporaryDirectory[str]
+    _links: _Links
 
     def __init__(self, store: Path, memory: int) -> None:
         self.store = store
@@ -238,15 +273,14 @@ class Follower(Database):
         if (files := _Files.of(self.store)) == self._shown:
             return
         if files.only_logged_since(self._shown) or files.only_ingested_since(self._shown):
-            with explained(self.store):
-                self._link(Path(self._links.name))
+            with explained(self.store), self._links.updated():
                 self._rocks.try_catch_up_with_primary()
             if _Files.of(self.store).only_logged_since(files):
                 self._shown = files
                 return
         earlier = self._links
         self._open()
-        earlier.cleanup()
+        earlier.close()
 
     def close(self) -> None:
         super().close()
@@ -254,22 +288,20 @@ class Follower(Database):
 
     def retire(self) -> None:
         """Give up a handle that other threads may still be reading from. It closes when they let go."""
-        self._links.cleanup()
+        self._links.close()
 
     def _open(self) -> None:
-        """Open it through a folder of links, since rocksdict writes into whichever folder it opens."""
         open_file_limit()
         # A reader holds every file open, to keep those that the writer compacts away.
         options = _options(self._memory, max_open_files=-1)
         options.set_max_file_opening_threads(1)  # starting them takes longer than opening the files
         for _ in range(OPEN_ATTEMPTS):
             before = _Files.of(self.store)
-            links = tempfile.TemporaryDirectory(prefix="gyrec-reader-")
+            links = _Links(self.store)
             try:
-                with explained(self.store):
-                    self._link(Path(links.name))
-                    access = rocksdict.AccessType.secondary(f"{links.name}/logs")
-                    rocks = rocksdict.Rdict(links.name, options, {"default": options}, access)
+                with explained(self.store), links.updated():
+                    access = rocksdict.AccessType.secondary(f"{links.path}/logs")
+                    rocks = rocksdict.Rdict(str(links.path), options, {"default": options}, access)
                 if _Files.of(self.store).only_logged_since(before):
                     self._rocks = rocks
                     self._shown = before
@@ -277,20 +309,10 @@ class Follower(Database):
                     return
             except StoreError:
                 if _Files.of(self.store).only_logged_since(before):
-                    links.cleanup()
+                    links.close()
                     raise
-            links.cleanup()
+            links.close()
         raise StoreError(f"the store {self.store} changes faster than it can be opened; try again")
-
-    def _link(self, folder: Path) -> None:
-        """Bring the links in `folder` up to date with the database's files."""
-        source = (self.store / DATABASE).resolve()
-        wanted = {file.name for file in source.iterdir() if DATA_FILE.fullmatch(file.name)}
-        linked = {file.name for file in folder.iterdir() if DATA_FILE.fullmatch(file.name)}
-        for name in wanted - linked:
-            (folder / name).symlink_to(source / name)
-        for name in linked - wanted:
-            (folder / name).unlink()
 
 
 def _write_buffer_bytes(memory: int) -> int:

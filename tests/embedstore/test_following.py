@@ -1,7 +1,7 @@
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -50,19 +50,32 @@ def test_ingested_commits_need_no_new_handle_and_leave_no_deleted_file_open(prim
         assert not deleted_but_open(primary.store)
 
 
+def test_a_deleted_file_is_last_closed_outside_of_rocksdb(primary):
+    commit(primary.ingest, 1)
+    with closing(Follower(primary.store, MB)) as follower:
+        commit(primary.ingest, 2)
+        primary.compact(b"k")
+        with follower._links.updated():
+            follower._rocks.try_catch_up_with_primary()
+            assert deleted_but_open(primary.store)
+        assert not deleted_but_open(primary.store)
+
+
 @pytest.mark.parametrize("compacts", [False, True])
 def test_a_follower_is_not_lost_when_the_files_change_as_it_catches_up(primary, monkeypatch, compacts):
     with closing(Follower(primary.store, MB)) as follower:
 
-        def link_too_early(folder):
+        @contextmanager
+        def link_too_early():
             monkeypatch.undo()
-            follower._link(folder)
-            commit(primary.ingest, 2)
-            if compacts:
-                primary.compact(b"k")
+            with follower._links.updated():
+                commit(primary.ingest, 2)
+                if compacts:
+                    primary.compact(b"k")
+                yield
 
         commit(primary.ingest, 1)
-        monkeypatch.setattr(follower, "_link", link_too_early)
+        monkeypatch.setattr(follower._links, "updated", link_too_early)
         follower.refresh()
         assert shown(follower) == 2
 
