@@ -162,6 +162,7 @@ class _Sources:
             # Several topics take short turns, so that an idle one holds up no other.
             wait = _IDLE_SECONDS if len(self.topics) == 1 else 0 if busy else _TURN_SECONDS
             busy = False
+            polled_at = time.monotonic()
             for topic in self.topics.values():
                 if polled := topic.poll(wait):
                     check_distinct(self.topics.values())
@@ -170,6 +171,9 @@ class _Sources:
                     yielded_at = time.monotonic()
             if not self.topics:
                 time.sleep(_IDLE_SECONDS)
+            elif busy and not any(topic.remaining for topic in self.topics.values()):
+                # Much of a batch's cost is fixed, and its events count only with the next commit anyway.
+                time.sleep(max(polled_at + _IDLE_SECONDS - time.monotonic(), 0))
             if time.monotonic() - yielded_at >= 0.9 * _IDLE_SECONDS:
                 yield self._empty
                 yielded_at = time.monotonic()
