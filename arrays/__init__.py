@@ -1,5 +1,8 @@
 """The kinds of array that packages hand to each other, and set operations on arrays of keys."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -8,6 +11,8 @@ Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]
 Keys = NDArray[np.uint64]
 """Hashes of ids."""
+Columns = Mapping[str, NDArray[Any]]
+"""Some rows, as an array for each field."""
 Field = tuple[str, str, tuple[int, ...]]
 """One field of a table's row: a name, a numpy type such as `<f4`, and a shape."""
 

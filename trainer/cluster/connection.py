@@ -26,6 +26,8 @@ PRIVATE = {
     "no_proxy": "localhost,127.0.0.1",
 }
 """The environment in which a private cluster starts."""
+DIRECT = {"RAY_max_direct_call_object_size": str(2**26), "RAY_task_rpc_inlined_bytes_limit": str(2**27)}
+"""Events and rows go straight to an actor. Each is read once, so Ray's object store would only add copies."""
 
 
 def connect(compute: ComputeSettings) -> int:
@@ -35,7 +37,7 @@ def connect(compute: ComputeSettings) -> int:
     address = compute.address or os.environ.get("RAY_ADDRESS", "")
     if "://" in address or not (":" in address or address in ("", "auto")):
         raise InputError(f"give Ray's head as HOST:PORT, not {address}, and run gyrec on one of its nodes")
-    with _environment({} if address else {**PRIVATE, "RAY_AUTH_TOKEN": secrets.token_hex()}):
+    with _environment(DIRECT | ({} if address else {**PRIVATE, "RAY_AUTH_TOKEN": secrets.token_hex()})):
         import ray
 
         if not ray.is_initialized():

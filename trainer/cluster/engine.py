@@ -1,4 +1,4 @@
-"""The driver's side: events go out to workers by user, and are kept until a checkpoint covers them."""
+"""The driver's side: rounds of events go out to workers by user, and are kept until a checkpoint."""
 
 import copy
 import logging
@@ -30,16 +30,14 @@ from .tasks import passing_cause
 from .worker import Round
 
 T = TypeVar("T")
-LEAST_SHARE = 1024
-"""The fewest events that a round holds for each worker."""
+LEAST_SHARE = 2048
+"""The fewest events that a round holds for each of its workers. So a small round is one worker's alone."""
 LARGEST_SHARE = 4 * BATCH_EVENTS
 """The most that it holds for each."""
-RAMP_UP = 3
-"""A round holds at most the number of events so far, divided by this."""
-RAMP_DOWN = 4
-"""It also holds at most the number of events to come, divided by this."""
-ROUNDS_AHEAD = 2
-"""Rounds that may be running when another is sent."""
+RAMP_DOWN = 3 / 4
+"""A round holds at most this share of the events to come."""
+QUEUED = 3
+"""How many rounds or writes of embeddings may be unfinished while the driver reads on."""
 ATTEMPTS = 5
 _log = logging.getLogger(__name__)
 
@@ -61,8 +59,9 @@ class RayEngine:
         self._unsaved: list[Round | Embedded] = []
         """All that the shards were given since the last checkpoint."""
         self._running: deque[list[Any]] = deque()
+        self._begun: list[Any] = []
+        """The calls by which workers pull the rows of the last round."""
         self._overfull: set[str] = set()
-        self._sizes: dict[str, int] = {}
         self._lookups: dict[tuple[str, str], int] = {}
         try:
             self._with_retries(lambda: None)
@@ -90,7 +89,6 @@ class RayEngine:
                 state.events,
                 watermark,
                 watermark.now,
-                self._sizes,
                 state.ranking.encoder,
                 listing=True,
             )
@@ -101,7 +99,7 @@ class RayEngine:
         self._store.wait()
 
         def read() -> Embedded:
-            self._await_rounds(0)
+            ray.get(self._begun)  # the rows have then been made
             shards = self._actors.shards
             owners = shard_of(keys, len(shards))
             asked = [shard.read_embeddings.remote(keys[owners == n]) for n, shard in enumerate(shards)]
@@ -175,7 +173,7 @@ class RayEngine:
             before = copy.copy(state.watermark)
             new = events.filter(pl.col(HISTORY_ONLY).is_null()) if HISTORY_ONLY in events else events
             now = state.watermark.advance(new["timestamp"].to_numpy(), new["user_id"])
-            self._give(Round(events, state.events, before, now, self._sizes, state.ranking.encoder))
+            self._give(Round(events, state.events, before, now, state.ranking.encoder))
             state.events += len(new)
             state.positives += int(new["label"].sum())
 
@@ -185,9 +183,7 @@ class RayEngine:
         That matters at the start, when vectors move fast, and towards the end of a backlog, which is served.
         """
         workers = len(self._actors.workers)
-        size = min(
-            self.state.events // RAMP_UP, (self._backlog() + waiting) // RAMP_DOWN, LARGEST_SHARE * workers
-        )
+        size = min(self.state.events, int((self._backlog() + waiting) * RAMP_DOWN), LARGEST_SHARE * workers)
         return max(size, LEAST_SHARE * workers)
 
     def _give(self, work: Round | Embedded) -> None:
@@ -195,26 +191,35 @@ class RayEngine:
         self._unsaved.append(work)
 
     def _start(self, work: Round | Embedded) -> None:
+        """Queue the `work`. Ray starts it once the calls before it, its arguments, have returned."""
+        earlier = self._running[-1] if self._running else []
         if isinstance(work, Round):
-            self._start_round(work)
-            return
-        self._await_rounds(0)  # after a loss, they may have to make these rows again
-        shards = self._actors.shards
-        owners = shard_of(work["key"], len(shards))
-        asked = [shard.write_embeddings.remote(work[owners == n]) for n, shard in enumerate(shards)]
-        self._shards_are_full |= any(ray.get(asked))
-
-    def _start_round(self, round_: Round) -> None:
-        workers = self._actors.workers
-        done = round_.done
-        calls = []
-        owners = round_.events["item_id" if round_.listing else "user_id"].hash() % len(workers)
-        for number, worker in enumerate(workers):
-            if len(own := round_.events.filter(owners == number)):
-                calls.append(worker.learn.remote(round_._replace(events=own, done=done)))
-                done += len(own)
+            calls = self._start_round(work, earlier)
+        else:
+            shards = self._actors.shards
+            owners = shard_of(work["key"], len(shards))
+            calls = [
+                shard.write_embeddings.remote(work[owners == n], *earlier) for n, shard in enumerate(shards)
+            ]
         self._running.append(calls)
-        self._await_rounds(ROUNDS_AHEAD)
+        self._await_rounds(QUEUED)
+
+    def _start_round(self, round_: Round, earlier: list[Any]) -> list[Any]:
+        """The first worker also trains the rankers, so it gets half as many users as each of the others."""
+        events = round_.events
+        workers = self._actors.workers[: max(len(events) // LEAST_SHARE, 1)]
+        halves = events["item_id" if round_.listing else "user_id"].hash() % (2 * len(workers) - 1)
+        owners = (halves + 1) // 2
+        done = round_.done
+        self._begun = []
+        calls = []
+        for number, worker in enumerate(workers):
+            if len(own := events.filter(owners == number)):
+                part = round_._replace(events=own, done=done, workers=len(workers))
+                self._begun.append(worker.begin.remote(part, *earlier))
+                calls.append(worker.learn.remote(self._begun[-1]))
+                done += len(own)
+        return calls
 
     def _await_rounds(self, left: int) -> None:
         while len(self._running) > left:
@@ -224,11 +229,10 @@ class RayEngine:
         self._await_rounds(0)
         states = ray.get([worker.report.remote() for worker in self._actors.workers])
         changed = np.concatenate(ray.get([shard.stage.remote(checkpoint) for shard in self._actors.shards]))
-        # Each worker's rankers have learned from its own users, a fair sample. The busiest speaks for all.
-        busiest = max(states, key=lambda state: state.ranking.quality.examples)
+        first = states[0]
         self.state = msgspec.structs.replace(
-            busiest,
-            ranking=msgspec.structs.replace(busiest.ranking, encoder=self.state.ranking.encoder),
+            first,
+            ranking=msgspec.structs.replace(first.ranking, encoder=self.state.ranking.encoder),
             **{name: getattr(self.state, name) for name in ("events", "positives", "watermark")},
             pairs=self._pairs + sum(state.pairs for state in states),
         )
@@ -240,18 +244,17 @@ class RayEngine:
         asked = [shard.take_in.remote(checkpoint, now) for shard in self._actors.shards]
         reports: list[ShardReport] = ray.get(asked)
         self._overfull = set().union(*(report.overfull for report in reports))
-        self._sizes = _summed([report.sizes for report in reports])
         self._lookups = _summed([report.lookups for report in reports])
 
     def _with_retries(self, action: Callable[[], T]) -> T:
         """After a loss, new actors open the last checkpoint, learn all since, and do the action again."""
         for attempt in range(1, ATTEMPTS + 1):
             try:
-                if not self._actors.workers:
+                if not self._actors.shards:
                     self._restart()
                 return action()
             except RayError as error:
-                self._actors.stop()
+                self._actors.stop(keep_workers=attempt == 1)
                 cause = passing_cause(error)
                 if attempt == ATTEMPTS:
                     outcome = f"failed {ATTEMPTS} times in a row; the last checkpoint is intact"
@@ -262,6 +265,7 @@ class RayEngine:
 
     def _restart(self) -> None:
         self._running.clear()
+        self._begun = []
         self._pairs = self.state.pairs
         self._actors.start(self._store.path, self._layout, self.state, self._settings)
         self._take_in()

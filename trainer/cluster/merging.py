@@ -1,22 +1,16 @@
 """Adding what a worker has learned to rows that other workers have changed since it took its copy."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
-from ...arrays import Floats
+from ...arrays import Columns, Floats
 from ...embedstore.cache import Slots
 from ...ranking.maths import compiled
 from ...ranking.score import decayed
 from ..ranker import neighbours
 from ..spherical.traits import witnessed
 
-Records = NDArray[np.void]
 
-
-def merge(columns: Mapping[str, NDArray[Any]], slots: Slots, before: Records, after: Records) -> None:
+def merge(columns: Columns, slots: Slots, before: Columns, after: Columns) -> None:
     """Make the change from `before` to `after` to these rows. Every field needs a rule here."""
     _join(columns["vector"], slots, before["vector"], after["vector"])
     # The sum also fades, and two workers may both have taken the same part off.
@@ -30,7 +24,7 @@ def merge(columns: Mapping[str, NDArray[Any]], slots: Slots, before: Records, af
         columns["witness"][slots] = witnessed(columns["witness"][slots], after["witness"])
 
 
-def _merge_counts(columns: Mapping[str, NDArray[Any]], slots: Slots, before: Records, after: Records) -> None:
+def _merge_counts(columns: Columns, slots: Slots, before: Columns, after: Columns) -> None:
     changed = (after["counts"] != before["counts"]).any(axis=(1, 2)) | (
         after["counted_at"] != before["counted_at"]
     )
@@ -47,21 +41,11 @@ def _merge_counts(columns: Mapping[str, NDArray[Any]], slots: Slots, before: Rec
     columns["first_seen"][own] = np.where(first_seen, first_seen, after["first_seen"][counted])
 
 
-def _merge_neighbours(
-    columns: Mapping[str, NDArray[Any]], slots: Slots, before: Records, after: Records
-) -> None:
+def _merge_neighbours(columns: Columns, slots: Slots, before: Columns, after: Columns) -> None:
     totals = columns["covisits"][slots]
     least = np.minimum(totals, after["covisits"])  # two workers may both have faded them
     columns["covisits"][slots] = np.maximum(totals + after["covisits"] - before["covisits"], least)
-    neighbours.merge(
-        columns["neighbours"],
-        columns["neighbour_weights"],
-        slots,
-        keys_before=before["neighbours"],
-        weights_before=before["neighbour_weights"],
-        keys_after=after["neighbours"],
-        weights_after=after["neighbour_weights"],
-    )
+    neighbours.merge(columns, slots, before, after)
 
 
 @compiled

@@ -1,6 +1,8 @@
 """The one writer of a range of keys, as a Ray actor."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,14 +11,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ...arrays import Field, Ints, Keys
+from ...arrays import Columns, Field, Ints, Keys
 from ...config import Settings
 from ...config.store import UNLIMITED, Limits
 from ...config.units import parse_size
 from ...embedstore.cache import Slots
 from ...embedstore.eviction import is_due
 from ...embedstore.folder import MARKER
-from ...embedstore.records import Rows
 from ...embedstore.sharding import ShardStore
 from ...embedstore.table import Table
 from ...errors import StoreError
@@ -24,17 +25,34 @@ from ..sequence import embeddings
 from ..sequence.embeddings import Embedded
 from ..spherical.erasing import erase
 from ..spherical.kernel import first_vectors
-from .merging import Records, merge
+from .merging import merge
+
+
+class Loan(NamedTuple):
+    """A copy of some rows for a worker. The shard keeps it too, so that only the new values come back."""
+
+    number: int
+    keys: Keys
+    columns: Columns
+    size: int
+    """The rows of the shard's table."""
+
+
+class Change(NamedTuple):
+    """What a worker has made of a loan."""
+
+    loan: int
+    places: Ints
+    """Those of the loan's rows that have changed."""
+    after: Columns
 
 
 class Push(NamedTuple):
-    """A worker's changes to some rows of one table."""
+    """A worker's changes to one table in one round."""
 
     table: str
-    keys: Keys
-    before: Records | None
-    """None for rows that only this worker changes."""
-    after: Records
+    changes: list[Change]
+    """One for each of its loans."""
     pages: list[tuple[Keys, Ints, NDArray[Any]]]
     """The arguments of each call of `attach`, with keys in place of slots."""
 
@@ -44,8 +62,6 @@ class ShardReport(NamedTuple):
 
     overfull: set[str]
     """The tables that are past their limits."""
-    sizes: dict[str, int]
-    """The rows of each table."""
     lookups: dict[tuple[str, str], int]
     """As `Store.lookups`."""
 
@@ -57,12 +73,14 @@ class Shard:
         """Open the shard at `path`, which is one of `count`, as of the cluster's `checkpoint`."""
         if not (path / MARKER).exists():
             raise StoreError(f"a Ray node does not see {path}; every node needs the store at that path")
-        self._model, self._count, self._limits = settings.model, count, settings.store.limits
+        self._model = settings.model
+        self._count = count
         self._store = ShardStore(path, msgspec.structs.replace(settings.store, limits={}), checkpoint)
+        self._loans: dict[int, Loan] = {}
+        self._numbers = itertools.count()
 
-    def table(self, name: str, fields: list[Field], share: float, usual: Limits | None) -> None:
+    def table(self, name: str, fields: list[Field], share: float, limits: Limits) -> None:
         """Open the table `name`, with this shard's equal part of the table's limits."""
-        limits = self._limits.get(name, usual or Limits())
         size = limits.max_bytes
         own = {
             "max_rows": math.ceil(limits.max_rows / self._count),
@@ -70,18 +88,18 @@ class Shard:
         }
         self._store.table(name, fields, share, msgspec.structs.replace(limits, **own))
 
-    def admit(self, name: str, ids: pl.Series, now: int, clock: int) -> tuple[Keys, Rows, Keys]:
+    def admit(self, name: str, ids: pl.Series, now: int, clock: int) -> tuple[Keys, Loan, Keys]:
         """Each id's key, their rows, and which are new. The `clock` keeps uses comparable across shards."""
         table = self._store.tables[name]
         table.info.uses = max(table.info.uses, clock)
         keys, slots, fresh = table.admit(ids, now)
         new = table.cache.keys[fresh]
         table["vector"][fresh] = first_vectors(new, self._model.dim, self._model.seed)
-        return keys, self._copy(table, np.unique(slots)), new
+        return keys, self._lend(table, np.unique(slots)), new
 
-    def find(self, name: str, keys: Keys) -> Rows:
+    def find(self, name: str, keys: Keys) -> Loan:
         table = self._store.tables[name]
-        return self._copy(table, table.find(keys))
+        return self._lend(table, table.find(keys))
 
     def read_pages(self, name: str, keys: Keys, numbers: Ints) -> list[bytes | None]:
         table = self._store.tables[name]
@@ -94,22 +112,18 @@ class Shard:
         self._store.end_step()
         return embedded
 
-    def write_embeddings(self, embedded: Embedded) -> bool:
-        """Returns as `push` does."""
+    def write_embeddings(self, embedded: Embedded, *_earlier: bool) -> bool:
+        """Returns as `push` does. It starts once the `_earlier` calls have returned."""
         embeddings.write(self._store.tables["items"], embedded)
         self._store.end_step()
         return self._store.needs_commit
 
-    def push(self, pushes: list[Push]) -> bool:
+    def push(self, pushes: Sequence[Push]) -> bool:
         """Returns whether changes fill their part of the memory."""
-        for name, keys, before, after, pages in pushes:
+        for name, changes, pages in pushes:
             table = self._store.tables[name]
-            slots = table.find(keys)
-            table.mark_changed(slots)
-            if before is None:
-                table.cache.write(slots, after)
-            else:
-                merge(table.cache.columns, slots, before, after)
+            for change in changes:
+                self._apply(table, change)
             for owners, numbers, contents in pages:
                 table.attach(table.cache.lookup(owners), numbers, contents)
         self._store.end_step()
@@ -126,9 +140,7 @@ class Shard:
         self._store.take_in(checkpoint)
         tables = self._store.tables
         overfull = {name for name, table in tables.items() if is_due(table, now)}
-        return ShardReport(
-            overfull, {name: len(table) for name, table in tables.items()}, self._store.lookups()
-        )
+        return ShardReport(overfull, self._store.lookups())
 
     def evict(self, names: set[str], now: int) -> None:
         for name in names:
@@ -140,8 +152,23 @@ class Shard:
     def close(self) -> None:
         self._store.close()
 
-    def _copy(self, table: Table, slots: Slots) -> Rows:
+    def _lend(self, table: Table, slots: Slots) -> Loan:
         slots = slots[slots >= 0]
-        cache = table.cache
+        columns = {name: table[name].take(slots, axis=0) for name, *_ in table.info.fields}
+        loan = Loan(next(self._numbers), table.cache.keys[slots], columns, len(table))
+        self._loans[loan.number] = loan
         self._store.end_step()
-        return Rows(cache.keys[slots], cache.names[slots], cache.read(slots, np.dtype(table.info.fields)))
+        return loan
+
+    def _apply(self, table: Table, change: Change) -> None:
+        loan = self._loans.pop(change.loan)
+        if not len(change.places):
+            return
+        slots = table.find(loan.keys[change.places])
+        table.mark_changed(slots)
+        if table.stored.name == "users":  # in a round, a user has one worker
+            for name, values in change.after.items():
+                table[name][slots] = values
+        else:
+            before = {name: loan.columns[name].take(change.places, axis=0) for name in change.after}
+            merge(table.cache.columns, slots, before, change.after)

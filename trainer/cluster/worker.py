@@ -28,8 +28,9 @@ class Round(NamedTuple):
     watermark: Watermark
     now: int
     """Event time after it."""
-    sizes: dict[str, int]
     encoder: bytes
+    workers: int = 1
+    """How many share the round."""
     listing: bool = False
     """In place of events, it holds rows of the catalog."""
 
@@ -37,23 +38,25 @@ class Round(NamedTuple):
 class Worker:
     """A learner on replicas of the shards' tables. To that learner, it stands in for the store.
 
-    It waits for no other worker. Ray keeps its calls in order, so it always pulls what it has pushed.
+    Only the first worker trains the rankers, on its own users, who are a fair sample.
     """
 
-    def open(self, shards: list[Any], state: LearnerState, settings: Settings) -> None:
+    def open(self, shards: list[Any], state: LearnerState, settings: Settings, *, ranks: bool) -> None:
         one_core()
         self._shards, self._kernel = shards, StepThread()
+        self._limits = settings.store.limits
         self._replicas: dict[str, Replica] = {}
-        self._pushed: list[Any] = []
         device = settings.compute.device.partition(":")[0]  # Ray shows a worker only its own GPU
         compute = msgspec.structs.replace(settings.compute, threads=1, device=device)
         self._learner = SphericalLearner(
             self, msgspec.structs.replace(state, pairs=0), settings.model, compute
         )
+        self._learner.ranks = ranks
 
     def table(self, name: str, fields: list[Field], share: float, usual: Limits | None = None) -> Table:
-        ray.get([shard.table.remote(name, fields, share, usual) for shard in self._shards])
-        self._replicas[name] = Replica(name, fields, self._shards, self._kernel)
+        limits = self._limits.get(name, usual or Limits())
+        ray.get([shard.table.remote(name, fields, share, limits) for shard in self._shards])
+        self._replicas[name] = Replica(name, fields, limits.admit_after, self._shards, self._kernel)
         return cast(Table, self._replicas[name])
 
     def end_step(self, work: Callable[[], None] | None = None) -> None:
@@ -62,37 +65,44 @@ class Worker:
     def wait_for_steps(self) -> None:
         self._kernel.wait()
 
-    def learn(self, round_: Round) -> bool:
-        """Returns whether a shard needs a checkpoint."""
-        events = round_.events
+    def begin(self, round_: Round, *_earlier: bool) -> None:
+        """Pull the rows of the round's ids, once the `_earlier` calls have returned."""
+        self._round = round_
         state = self._learner.state
         state.events, state.watermark = round_.done, round_.watermark
         state.ranking = msgspec.structs.replace(state.ranking, encoder=round_.encoder)
-        for name, replica in self._replicas.items():
-            replica.clock, replica.size = round_.done, round_.sizes.get(name, 0)
+        for replica in self._replicas.values():
+            replica.clock = round_.done
+        if not round_.listing:
+            self._replicas["users"].reserve(round_.events["user_id"], round_.now)
+            self._replicas["items"].reserve(round_.events["item_id"], round_.now)
+        for replica in self._replicas.values():
+            replica.receive()
+
+    def learn(self, _begun: None) -> bool:
+        """Learn the round, and push the changes. Returns whether a shard needs a checkpoint."""
+        round_ = self._round
         if round_.listing:
-            self._learner.describe(events)
-            return self._push()
-        users = self._replicas["users"]
-        items = self._replicas["items"]
-        items.reserve(events["item_id"], round_.now)
-        users.reserve(events["user_id"], round_.now)
-        if len(events) > 2 * round_.done // STEP_GROWTH:  # one large pull is cheaper than three for each step
-            histories = users.held("history")
-            items.find(np.r_[histories[histories > 0], state.ranking.pool.keys])
-        self._learner.learn(events)
-        return self._push()
+            self._learner.describe(round_.events)
+        else:
+            if self._learner.ranks:  # it has few of the users, and each step gives the rankers a sample
+                self._learner.step_growth = STEP_GROWTH * round_.workers
+            self._fetch_ahead()
+            self._learner.learn(round_.events)
+        self._kernel.wait()
+        pushes = zip(*(replica.end_round() for replica in self._replicas.values()), strict=True)
+        return any(ray.get([shard.push.remote(own) for shard, own in zip(self._shards, pushes, strict=True)]))
 
     def report(self) -> LearnerState:
-        """Its state, once the shards have all that it has learned."""
-        ray.get(self._pushed)
         return self._learner.state
 
-    def _push(self) -> bool:
-        self._kernel.wait()
-        changes = [replica.end_round(shared=name != "users") for name, replica in self._replicas.items()]
-        earlier = self._pushed
-        self._pushed = [
-            shard.push.remote(list(own)) for shard, *own in zip(self._shards, *changes, strict=True)
-        ]
-        return any(ray.get(earlier))
+    def _fetch_ahead(self) -> None:
+        """Pull the items that the round's steps will need, which saves each step a few requests."""
+        items = self._replicas["items"]
+        histories = self._replicas["users"].held("history")
+        if not self._learner.ranks:
+            items.find(histories)
+            return
+        items.find(np.r_[histories, self._learner.state.ranking.pool.keys])
+        if len(items) < 2 * len(items.cache):  # the candidates cannot be many more
+            items.find(items.held("neighbours"))

@@ -4,10 +4,12 @@ A neighbour can lie only in the one small set of places that its key picks, so a
 cache lines. Weights are integers, in `UNIT`s.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
-from ...arrays import Floats, Ints, Keys
+from ...arrays import Columns, Floats, Ints, Keys
 from ...arrays.compiling import jit
 from ...arrays.simd import prefetch
 from ...embedstore.cache import Slots
@@ -183,29 +185,67 @@ def _place_of(neighbours: Keys, item: int, first: int, key: np.uint64) -> int:
     return found - 1
 
 
-@compiled
-def merge(
-    neighbours: Keys,
-    weights: Weights,
-    slots: Slots,
-    keys_before: Keys,
-    weights_before: Weights,
-    keys_after: Keys,
-    weights_after: Weights,
-) -> None:
+class _Lists(NamedTuple):
+    """The neighbours of some items."""
+
+    keys: Keys
+    weights: Weights
+    words: NDArray[np.uint64]
+    """The same memory as `weights`, with all of a neighbour's in one number."""
+
+
+def merge(items: Columns, slots: Slots, before: Columns, after: Columns) -> None:
     """Make a worker's change to these rows, which other workers may have changed since it took its copy."""
-    amounts = np.empty(RELATION_COUNT, np.int64)
+    _merge(_lists_of(items), slots, _lists_of(before), _lists_of(after), np.empty(RELATION_COUNT, np.int64))
+
+
+def _lists_of(items: Columns) -> _Lists:
+    weights = items["neighbour_weights"]
+    return _Lists(items["neighbours"], weights, weights.view(np.uint64).reshape(-1, NEIGHBOURS))
+
+
+@_uncounted
+def _merge(items: _Lists, slots: Slots, before: _Lists, after: _Lists, amounts: Ints) -> None:
     for row, item in enumerate(slots):
-        for place, key in enumerate(keys_after[row]):
-            first = place // SET * SET
-            was = _place_of(keys_before, row, first, key)
-            is_ = _place_of(neighbours, item, first, key)
-            for relation in range(RELATION_COUNT if key else 0):
-                after = np.int64(weights_after[row, place, relation])
-                change = after - (weights_before[row, was, relation] if was >= 0 else 0)
-                amounts[relation] = max(change, 0)
-                if change < 0 and is_ >= 0:  # two workers may both have taken the same part off
-                    theirs = np.int64(weights[item, is_, relation])
-                    weights[item, is_, relation] = max(theirs + change, min(theirs, after))
-            if key and amounts.any():
-                _add(neighbours, weights, item, key, amounts)
+        for first in range(0, NEIGHBOURS, SET):
+            if _is_same_set(before, row, after, row, first):
+                continue
+            is_ours_alone = _is_same_set(before, row, items, item, first)
+            for place in range(first, first + SET):
+                key = after.keys[row, place]
+                if is_ours_alone:
+                    items.keys[item, place] = key
+                    items.words[item, place] = after.words[row, place]
+                    continue
+                was = place if before.keys[row, place] == key else _place_of(before.keys, row, first, key)
+                if key and (was < 0 or before.words[row, was] != after.words[row, place]):
+                    for relation in range(RELATION_COUNT):
+                        earlier = np.int64(before.weights[row, was, relation]) * (was >= 0)
+                        amounts[relation] = after.weights[row, place, relation] - earlier
+                    _add_change(items, item, key, after.weights[row, place], amounts)
+
+
+@_uncounted
+def _is_same_set(one: _Lists, row: int, other: _Lists, other_row: int, first: int) -> bool:
+    """Whether two rows agree in the set that begins at `first`."""
+    differences = np.uint64(0)
+    for place in range(first, first + SET):
+        differences |= one.keys[row, place] ^ other.keys[other_row, place]
+        differences |= one.words[row, place] ^ other.words[other_row, place]
+    return not differences
+
+
+@_uncounted
+def _add_change(items: _Lists, item: int, key: np.uint64, ours: Weights, amounts: Ints) -> None:
+    """Add the `amounts` by which a worker has changed a neighbour's weights, leaving them at `ours`."""
+    grown = 0
+    for relation in range(RELATION_COUNT):
+        place = _place_of(items.keys, item, _set_of(key), key) if amounts[relation] < 0 else -1
+        if place >= 0:  # two workers may both have taken the same part off
+            theirs = np.int64(items.weights[item, place, relation])
+            least = min(theirs, np.int64(ours[relation]))
+            items.weights[item, place, relation] = max(theirs + amounts[relation], least)
+        amounts[relation] = max(amounts[relation], 0)
+        grown += amounts[relation]
+    if grown:
+        _add(items.keys, items.weights, item, key, amounts)

@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -6,13 +8,18 @@ from hypothesis import strategies as st
 from gyrec.ranking.rows import item_fields, trait_fields
 from gyrec.ranking.score import decayed
 from gyrec.trainer.cluster.merging import merge
+from gyrec.trainer.ranker import neighbours
 
 HOUR = 3_600_000
 
 
+def columns_of(rows):
+    return {name: rows[name].copy() for name in rows.dtype.names}
+
+
 def merged(current, before, after):
-    columns = {name: current[name].copy() for name in current.dtype.names}
-    merge(columns, np.arange(len(current)), before, after)
+    columns = columns_of(current)
+    merge(columns, np.arange(len(current)), columns_of(before), columns_of(after))
     return columns
 
 
@@ -40,6 +47,30 @@ def test_no_count_is_lost_or_doubled_and_the_order_does_not_matter(seed, ours, t
     for name in ("vector", "adagrad", "counts"):
         np.testing.assert_allclose(merged(after, before, current)[name], result[name], rtol=1e-4, atol=1e-5)
         np.testing.assert_allclose(merged(before, before, after)[name], after[name], rtol=1e-4, atol=1e-5)
+
+
+def visited(rows, keys):
+    """The one row after its item has been taken before each of the items that have these `keys`."""
+    columns = columns_of(rows)
+    for key in keys:
+        neighbours._add(columns["neighbours"], columns["neighbour_weights"], 0, key, np.array([1, 2, 0, 0]))
+    rows = rows.copy()
+    rows["neighbours"], rows["neighbour_weights"] = columns["neighbours"], columns["neighbour_weights"]
+    return rows
+
+
+@given(seed=st.integers(0, 999), ours=st.integers(0, 30), theirs=st.integers(0, 30))
+def test_the_neighbours_of_two_workers_add_up(seed, ours, theirs):
+    rng = np.random.default_rng(seed)
+    keys = rng.integers(1, 2**64, neighbours.SET, np.uint64)  # so few that none is pushed out
+    first, ours, theirs = (rng.choice(keys, count) for count in (10, ours, theirs))
+    before = visited(np.zeros(1, item_fields(2)), first)
+    result = merged(visited(before, theirs), before, visited(before, ours))
+    found = zip(result["neighbours"][0].tolist(), result["neighbour_weights"][0].tolist(), strict=True)
+    expected = Counter(np.r_[first, ours, theirs].tolist())
+    assert sorted(pair for pair in found if pair[0]) == sorted(
+        (key, [count, 2 * count, 0, 0]) for key, count in expected.items()
+    )
 
 
 @pytest.mark.parametrize("fields", [item_fields(4), trait_fields(4)])
