@@ -7,7 +7,7 @@ import numpy as np
 from ..arrays import Floats, Ints, Keys, Mask
 from ..ranking.history import Events
 from ..ranking.kinds import RETURN, is_returnable
-from ..ranking.maths import compiled
+from ..ranking.maths import compiled, empty_index, probe
 from ..ranking.rows import BASKET, HISTORY, LATER, NEXT
 from .timeline import Timeline, before
 
@@ -63,6 +63,24 @@ def _add(pairs: Keys, made: int, recent: np.void, event: np.void) -> int:
     """Write the pair, and count it if it is one."""
     pairs[made, 0], pairs[made, 1] = recent["key"], event["key"]
     return made + int(recent["key"] != event["key"] and recent["kind"] != RETURN and event["kind"] != RETURN)
+
+
+@compiled
+def covisited(timeline: Timeline) -> Keys:
+    """The keys that may be among the `others` of `make_covisits`. It is far quicker than that."""
+    events = timeline.events
+    is_near = np.zeros(len(events), np.bool_)
+    for number, place in enumerate(timeline.places):
+        event = events[place]
+        reach = HISTORY if event.kind == RETURN else WINDOW
+        for other in range(place + 1, min(place + 1 + max(reach, BASKET_WINDOW), timeline.ends[number])):
+            is_near[other] |= (other - place <= reach) | (events[other].basket == event.basket)
+    keys = np.empty(len(events), np.uint64)
+    count = 0
+    for place in range(len(events)):
+        keys[count] = events[place].key
+        count += is_near[place]
+    return keys[:count]
 
 
 @compiled
@@ -142,6 +160,18 @@ def _undo_covisits(key: np.uint64, past: Events, strength: np.float32, found: Co
         if is_purchase:
             break
     return made
+
+
+@compiled
+def places_among(known: Keys, keys: Keys) -> Ints:
+    """For each of the `keys`, a place where it stands among the `known` ones, or -1."""
+    index = empty_index(2 * len(known))
+    for place in range(len(known)):
+        index[probe(index, known, known[place])] = place
+    places = np.empty(len(keys), np.int64)
+    for number in range(len(keys)):
+        places[number] = index[probe(index, known, keys[number])]
+    return places
 
 
 @compiled

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from gyrec.ranking.history import EVENT, PAGE, Histories
 from gyrec.ranking.kinds import PURCHASE, RETURN
 from gyrec.ranking.rows import BASKET, HISTORY, LATER, NEXT, user_fields
-from gyrec.stream.pairs import make_covisits, make_pairs
+from gyrec.stream.pairs import covisited, make_covisits, make_pairs
 from gyrec.stream.timeline import Rings, append, grouped, timeline_of
 
 USERS = 3
@@ -91,6 +91,15 @@ def test_covisits_know_the_distance_and_the_basket():
     assert np.flatnonzero(covisits.weights[:, BASKET]).tolist() == [np.flatnonzero(last)[0]]
 
 
+@pytest.mark.parametrize(("basket", "kind", "count"), [(2, PURCHASE, 10), (1, PURCHASE, 40), (2, RETURN, 64)])
+def test_only_the_items_that_an_event_can_reach_are_covisited(basket, kind, count):
+    users = Users()
+    users.step([(0, item) for item in range(1, 101)], 1, PURCHASE)
+    timeline = users.step([(0, 70 if kind == RETURN else 101)], basket, kind)
+    assert covisited(timeline).tolist() == list(range(100, 100 - count, -1))
+    assert np.isin(make_covisits(timeline, np.float32([-1])).others, covisited(timeline)).all()
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_returns_undo_the_covisits_of_their_purchases_and_no_others(seed):
     rng = np.random.default_rng(seed)
@@ -100,6 +109,7 @@ def test_returns_undo_the_covisits_of_their_purchases_and_no_others(seed):
     baskets = np.r_[np.sort(rng.integers(1, seed + 2, size=50)), 100:108]
     timeline = Users().step(np.c_[0 * items, items], baskets, kinds)
     covisits = make_covisits(timeline, np.where(kinds == RETURN, -1, 1).astype(np.float32))
+    assert np.isin(covisits.others, covisited(timeline)).all()
     own, others = items[covisits.events], covisits.others.astype(int)
     pairs = np.where(covisits.came_first, [own, others], [others, own])
     bought, left = np.zeros((2, 51, 51, 4))

@@ -9,11 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...arrays import Floats, Ints, Keys, Mask
-from ...arrays.simd import multiply
+from ...arrays.simd import multiply, transposed
 from ...ranking.candidates import FROM_VECTORS
-from ...ranking.maths import HashIndex, compiled, dot, empty_index, exp, f32, largest, probe
+from ...ranking.describing import INTEGER_LENGTH, PER_PRODUCT
+from ...ranking.maths import compiled, dot, exp, f32, largest
 from ...ranking.rows import HALF_LIVES
 from ...ranking.score import DIRECTIONS
+from ...stream.pairs import places_among
 from .retrieval import TERMS
 
 Doubles = NDArray[np.float64]
@@ -28,7 +30,7 @@ class PoolItems(NamedTuple):
     """The items of the pool as they are before a step, with a column for each."""
 
     keys: Keys
-    units: Floats
+    units: NDArray[np.int32]
     signals: Floats
     prior: Floats
     weights: Floats
@@ -75,16 +77,18 @@ def search(pool: PoolItems, queries: PoolQueries) -> PoolResults:
     block = np.empty((BLOCK * DIRECTIONS, size), f32)
     chances = np.empty(size, f32)
     sums = np.zeros((DIRECTIONS + 1, size), f32)
-    index = empty_index(2 * size)
-    for item in range(size):
-        index[probe(index, pool.keys, pool.keys[item])] = item
-    all_barred = _places(index, pool.keys, queries.barred)
-    all_tested = _places(index, pool.keys, queries.tested)
+    all_barred = places_among(pool.keys, queries.barred)
+    all_tested = places_among(pool.keys, queries.tested)
+    targets = places_among(pool.keys, queries.targets.reshape(-1)).reshape(queries.targets.shape)
+    directions = as_integers(queries.directions.reshape(-1, dim))
     for example in range(count):
         first = example % BLOCK * DIRECTIONS
         if not first:
-            multiply(queries.directions[example : example + BLOCK].reshape(-1, dim), pool.units, block)
+            multiply(directions[example * DIRECTIONS : (example + BLOCK) * DIRECTIONS], pool.units, block)
         cosines = block[first : first + DIRECTIONS]
+        for direction in range(DIRECTIONS):
+            for item in range(size):
+                cosines[direction, item] *= PER_PRODUCT
         barred = all_barred[queries.barred_starts[example] : queries.barred_starts[example + 1]]
         _fill_chances(pool, cosines, barred, chances)
         for number, place in enumerate(largest(chances, FROM_VECTORS)):
@@ -92,19 +96,25 @@ def search(pool: PoolItems, queries: PoolQueries) -> PoolResults:
         tested = all_tested[example]
         for life in range(LIVES if tested >= 0 else 0):
             found.trending_ranks[life, example] = _rank(pool.signals[life], chances, tested)
-        targets = _places(index, pool.keys, queries.targets[example])
-        found.fitted[example] = _add_slopes(pool, cosines, chances, targets, sums, found)
+        found.fitted[example] = _add_slopes(pool, cosines, chances, targets[example], sums, found)
     _add_signal_squares(pool.signals, sums, found.curvature)
     return found
 
 
 @compiled
-def _places(index: HashIndex, pooled: Keys, keys: Keys) -> Ints:
-    """Where each of the `keys` is in the pool, or -1."""
-    places = np.empty(len(keys), np.int64)
-    for number in range(len(keys)):
-        places[number] = index[probe(index, pooled, keys[number])]
-    return places
+def as_integers(vectors: Floats) -> NDArray[np.int32]:
+    """Vectors that are at most 1 long, with two numbers in each element, as `multiply` takes them."""
+    pairs = np.zeros((len(vectors), (vectors.shape[1] + 1) // 2), np.int32)
+    integers = pairs.view(np.int16)
+    for row in range(len(vectors)):
+        for k in range(vectors.shape[1]):
+            integers[row, k] = vectors[row, k] * INTEGER_LENGTH
+    return pairs
+
+
+def as_columns(units: Floats) -> NDArray[np.int32]:
+    """A column for each of these vectors, as `PoolItems` has them."""
+    return transposed(as_integers(units).view(f32)).view(np.int32)
 
 
 @compiled

@@ -29,8 +29,7 @@ from ...ranking.score import decayed, directions_at, mean_of, signals
 from ...ranking.scoring import BASE, Task, centred
 from ...stream.pairs import is_among
 from .examples import Examples
-from .pool import ItemPool
-from .pool_search import PoolItems, PoolQueries, PoolResults, search
+from .pool_search import PoolItems, PoolQueries, PoolResults, as_columns, search
 from .quality import LISTS
 from .state import RankingState
 
@@ -71,19 +70,26 @@ class StepExamples(NamedTuple):
 
 
 class ExampleDescriber:
-    """Describes the examples of one step. Nothing may change the tables meanwhile, the kernel included."""
+    """Describes the examples of one step. It can be made while the step before is still being trained."""
 
     def __init__(self, state: RankingState, tables: tuple[Table, Table, Table], now: int, goal: int) -> None:
         self._users, self._items, self._traits = tables
         self._now, self._goal, self._dim = now, goal, self._items["vector"].shape[1]
-        self._state = state
         self._fetching = threading.Lock()
         """Guards the tables, which fetch the rows that are asked for."""
-        self._pool, self.bestseller = self._read_pool(state.pool)
+        self._pool, self._pool_slots, self.bestseller = self._read_pool(state)
         self._trending = self._pool.keys[np.argsort(-self._pool.prior, kind="stable")]
 
-    def tasks(self, examples: StepExamples, threads: int) -> list[Callable[[], Described]]:
-        """Each describes a part of the `examples`. So many `threads` may run them at once."""
+    def tasks(
+        self, state: RankingState, examples: StepExamples, threads: int
+    ) -> list[Callable[[], Described]]:
+        """Each describes a part of the `examples`. So many `threads` may run them at once.
+
+        From here on nothing may change the tables, the kernel included. `state` has the latest rankers.
+        """
+        self._state = state
+        units = directions_at(self._pool_slots, self._items["vector"], self._items["adagrad"])
+        self._pool = self._pool._replace(units=as_columns(units))
         total = len(examples.next_items.now) + len(examples.baskets.now) + len(examples.lists.now)
         usual = examples.usual_repeats
         size = max(total // (2 * threads - 1), LEAST_PART)
@@ -136,8 +142,9 @@ class ExampleDescriber:
         with self._fetching:
             return self._items.find(keys)
 
-    def _read_pool(self, pool: ItemPool) -> tuple[PoolItems, float]:
-        """Also the count of events that makes an item a bestseller."""
+    def _read_pool(self, state: RankingState) -> tuple[PoolItems, Slots, float]:
+        """The pool without its vectors, its slots, and the count of events that makes a bestseller."""
+        pool = state.pool
         items = self._items
         keys = distinct(pool.keys)
         slots = items.find(keys)
@@ -149,12 +156,15 @@ class ExampleDescriber:
         bestseller = float(events[int((1 - BESTSELLERS_SHARE) * len(events))]) if len(events) else 0.0
         if len(keys) > BESTSELLERS:
             bestseller = max(bestseller, float(np.sort(counts[:, SHOWN, -1])[-BESTSELLERS]))
-        units = directions_at(slots, items["vector"], items["adagrad"])
-        weights = self._state.retrieval.weights
+        weights = state.retrieval.weights
         terms = signals(counts)
         prior = terms @ np.array(weights.signals, np.float32)
         directions = np.array(weights.directions, np.float32)
-        return PoolItems(keys, transposed(units), transposed(terms), prior, directions), bestseller
+        return (
+            PoolItems(keys, np.empty((0, 0), np.int32), transposed(terms), prior, directions),
+            slots,
+            bestseller,
+        )
 
     def _requests(self, examples: Examples, repeats: Mask) -> Requests:
         requests = Requests.of_visitors(examples.histories, self._dim, 0, False, self._goal)

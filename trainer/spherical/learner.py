@@ -24,7 +24,7 @@ from ...ranking.history import Events
 from ...ranking.kinds import RETURN, kind_code
 from ...ranking.rows import DESCRIPTION, POSITIVE, SHOWN, item_fields, trait_fields, user_fields
 from ...stream import timeline as timelines
-from ...stream.pairs import make_covisits, make_pairs
+from ...stream.pairs import covisited, make_covisits, make_pairs, places_among
 from ...stream.timeline import Rings, Timeline
 from ..ranker import examples, impressions, neighbours, popularity, training
 from . import kernel, traits
@@ -151,13 +151,15 @@ class SphericalLearner:
         user_pairs = np.tile(np.c_[step.users[taken], step.items[taken]], (1 + self._settings.replay, 1))
         item_pairs = self._changed_items(make_pairs(step.timeline, self._settings.replay, rng))
         jobs = [(self.traits, trait_pairs), (self.items, item_pairs), (self.users, user_pairs)]
-        covisits = self._neighbour_tasks(step, own_votes)
+        covisits = self._covisits_task(step, own_votes)
+        describer = (
+            training.ExampleDescriber(state.ranking, self.tables, before, self._goal) if drawn else None
+        )
 
         self._store.wait_for_steps()  # the items' rows and the rankers are read from here on
         rankers = {}
-        if drawn:
-            describer = training.ExampleDescriber(state.ranking, self.tables, before, self._goal)
-            described = self.threads.run(describer.tasks(drawn, self.threads.count))
+        if drawn and describer:
+            described = self.threads.run(describer.tasks(state.ranking, drawn, self.threads.count))
             rankers = training.ranker_tasks(state.ranking, described)
             fresh = self.items.cache.keys[shown.fresh]
             pool = state.ranking.pool.refreshed(shown.keys[taken], fresh, len(self.items), rng)
@@ -168,9 +170,9 @@ class SphericalLearner:
 
         def train() -> None:
             vectors = partial(self._train_vectors, jobs, rng)
-            tasks: list[Callable[[], Any]] = [vectors, *rankers.values(), *covisits]
-            learned = self.threads.run(tasks)[1:]
-            all_rankers = state.ranking.rankers | dict(zip(rankers, learned, strict=False))
+            tasks: list[Callable[[], Any]] = [vectors, *rankers.values(), covisits]
+            learned = self.threads.run(tasks)[1:-1]
+            all_rankers = state.ranking.rankers | dict(zip(rankers, learned, strict=True))
             state.ranking = msgspec.structs.replace(state.ranking, rankers=all_rankers)
 
         self._store.end_step(train)
@@ -224,15 +226,20 @@ class SphericalLearner:
         repeats = (rng.random(len(next_items.now)) < training.OTHER_WAY) != self._settings.repeats
         return training.StepExamples(next_items, repeats, self._settings.repeats, baskets, lists, shown)
 
-    def _neighbour_tasks(self, step: _Step, votes: popularity.Votes) -> list[Callable[[], None]]:
-        """Each adds the step's co-visits to the neighbours of a part of the items."""
-        covisits = make_covisits(step.timeline, np.ascontiguousarray(votes.counts[:, SHOWN]))
-        others = self._changed_items(covisits.others)
-        own = step.items[step.acts][covisits.events]
+    def _covisits_task(self, step: _Step, votes: popularity.Votes) -> Callable[[], None]:
+        """What adds the step's co-visits to the items' neighbours. Only their rows are found here and now."""
+        keys = covisited(step.timeline)
+        slots = self._changed_items(keys)
         parts = 1 << (self.threads.count // 4).bit_length()
-        return [
-            partial(neighbours.count, self.items, covisits, own, others, part, parts) for part in range(parts)
-        ]
+
+        def count() -> None:
+            covisits = make_covisits(step.timeline, np.ascontiguousarray(votes.counts[:, SHOWN]))
+            own = step.items[step.acts][covisits.events]
+            others = slots[places_among(keys, covisits.others)]
+            count_part = partial(neighbours.count, self.items, covisits, own, others)
+            self.threads.run([partial(count_part, part, parts) for part in range(parts)])
+
+        return count
 
     def _count(self, step: _Step, own: popularity.Votes) -> None:
         """Add the step to the histories, the impressions and the items' counts. `own` are its acts' votes."""

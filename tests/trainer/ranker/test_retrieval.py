@@ -7,7 +7,7 @@ from gyrec.evaluation.metrics import by_request
 from gyrec.evaluation.product import open_product
 from gyrec.evaluation.split import EVER, Holdout, Interactions
 from gyrec.synthetic.shop import generate_shop
-from gyrec.trainer.ranker.pool_search import PoolItems, PoolQueries, search
+from gyrec.trainer.ranker.pool_search import PoolItems, PoolQueries, as_columns, search
 from gyrec.trainer.ranker.quality import Quality
 from gyrec.trainer.ranker.retrieval import TERMS
 from gyrec.trainer.ranker.state import RankingState
@@ -18,11 +18,13 @@ def test_a_search_of_the_pool_gives_the_best_items_the_trending_ranks_and_the_li
     rng, count, size = np.random.default_rng(0), 20, 100
     directions = rng.standard_normal((count, 3, 5), np.float32)
     units, signals = (rng.standard_normal((rows, size), np.float32) for rows in (5, TERMS - 3))
+    directions /= np.linalg.norm(directions, axis=2, keepdims=True)
+    units /= np.linalg.norm(units, axis=0)
     weights = rng.standard_normal(TERMS, np.float32) / 2
     barred, targets = np.arange(count), np.c_[np.arange(count), rng.integers(50, size, (count, 2))]
     targets[0, 1:] = -1
     keys = np.arange(1, size + 1, dtype=np.uint64)
-    pool = PoolItems(keys, units, signals, weights[3:] @ signals, weights[:3])
+    pool = PoolItems(keys, as_columns(units.T.copy()), signals, weights[3:] @ signals, weights[:3])
     wanted = (targets + 1).astype(np.uint64)
     found = search(
         pool, PoolQueries(directions, keys[barred], np.arange(count + 1), wanted, wanted[:, 1].copy())
