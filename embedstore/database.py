@@ -275,9 +275,9 @@ class Follower(Database):
         if files.only_logged_since(self._shown) or files.only_ingested_since(self._shown):
             with explained(self.store), self._links.updated():
                 self._rocks.try_catch_up_with_primary()
-            if _Files.of(self.store).only_logged_since(files):
-                self._shown = files
-                return
+                if _Files.of(self.store).only_logged_since(files):
+                    self._shown = files
+                    return
         earlier = self._links
         self._open()
         earlier.close()
