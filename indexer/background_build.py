@@ -22,7 +22,7 @@ class BackgroundBuild(NamedTuple):
     interval: float
     """The seconds between two patches."""
     noted: Callable[[], list[Keys]]
-    """The items of each commit since the build began."""
+    """The items of each commit that the served generation may lack."""
     patch: Callable[[Generation, list[Keys], Draft], object]
     """Fills a draft with a generation, and with the items of some commits over it."""
     publish: Callable[[Fill], Generation]

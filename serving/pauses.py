@@ -9,7 +9,7 @@ import numpy as np
 
 from ..embedstore.cache import stamp
 
-SWITCH_SECONDS = 0.0005
+SWITCH_SECONDS = 0.0001
 """A request gives up the GIL dozens of times, and each time may wait this long for a busy thread."""
 
 

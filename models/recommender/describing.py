@@ -17,7 +17,8 @@ PROGRESS = "catalog"
 TRIED = "tried"
 GROWTH = 1.25
 """The engine goes through the catalog again once it has grown or changed by this factor."""
-CHUNK = 4096
+CHUNK = 2048
+"""The items of one part. A click that comes meanwhile waits for it."""
 
 
 class CatalogProgress(msgspec.Struct):

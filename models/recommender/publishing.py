@@ -140,7 +140,7 @@ class Publisher:
             try:
                 if stop and not stop.is_set() and earlier and earlier.path.exists():
                     with explained(self._store):
-                        self._last = self._background_build(publish).run(build, earlier)
+                        self._last = self._background_build(publish, noted or []).run(build, earlier)
                 else:
                     self._last = publish(partial(build, earlier))
             except UnfitError:
@@ -191,7 +191,10 @@ class Publisher:
         stop.set()
         self.try_publishing(stop)
 
-    def _background_build(self, publish: Callable[[Fill], Generation]) -> BackgroundBuild:
+    def _background_build(self, publish: Callable[[Fill], Generation], taken: list[Keys]) -> BackgroundBuild:
+        """New items among those that the build has `taken` need not wait for it either, if they are few."""
+        first = taken if sum(map(len, taken)) <= MOST_BUILT_HERE else []
+
         def patch(base: Generation, noted: list[Keys], draft: Draft) -> ItemIndexMetadata:
             with StoreReader(self._store) as reader:  # the build's own must stay at its commit
                 builder = self._builder(
@@ -201,7 +204,7 @@ class Publisher:
 
         scratch = self._store / SCRATCH
         return BackgroundBuild(
-            scratch, self._settings.interval, lambda: list(self._changed or ()), patch, publish
+            scratch, self._settings.interval, lambda: first + (self._changed or []), patch, publish
         )
 
     def _builder(self, reader: StoreReader, catalog: Catalog | None, snapshot: ModelSnapshot) -> ItemBuilder:

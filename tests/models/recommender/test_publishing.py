@@ -85,23 +85,24 @@ def test_new_items_are_served_during_a_long_build_and_after_it(shop, monkeypatch
     monkeypatch.setattr(ItemBuilder, "build", held)
     monkeypatch.setattr(background_build, "PATIENCE_SECONDS", 0.01)
     click(shop.writer, [("bob", "new first")])
-    later = set()
+    later = {"new first"}
     with ThreadPoolExecutor(1) as thread:
         building = thread.submit(shop.publisher.publish, stop=threading.Event())
         try:
             begun.wait()
+            eventually(lambda: later <= offered())
             for number in range(KEPT):  # so that what the build started from is pruned
                 later.add(item := f"new {number}")
                 click(shop.writer, [(f"user {number}", item)])
                 eventually(lambda: later <= offered())
         finally:
             released.set()
-    assert building.result().number == KEPT + 2
-    assert offered() == later | {"new first"}
+    assert building.result().number == KEPT + 3
+    assert offered() == later
     assert (
         shop.publisher.publish(stop=threading.Event()).metadata(ItemIndexMetadata).snapshot.events == KEPT + 2
     )
-    assert offered() == later | {"new first"} and not list((shop.store / "scratch").iterdir())
+    assert offered() == later and not list((shop.store / "scratch").iterdir())
 
 
 def test_a_large_build_beside_the_trainer_is_made_by_another_process(shop, monkeypatch):
