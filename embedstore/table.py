@@ -1,5 +1,7 @@
 """A table as its writer sees it: it brings the rows of ids into RAM, and gives their slots there."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,6 +20,8 @@ from .section import Section
 
 DROP_SHARE = 8
 """A full cache drops an eighth of its rows at once."""
+LONG_AGO = -1
+"""The step of a row that leaves the cache before any other."""
 FETCHED_ROWS = 1024
 FETCHERS = 2
 """So many threads read so many rows each from the disk, without the GIL, while the caller takes them in."""
@@ -98,6 +102,17 @@ class Table:
             self._load(distinct(keys[missed]))
             slots[missed] = self.cache.lookup(keys[missed])
         return slots
+
+    @contextmanager
+    def visiting(self, keys: Keys) -> Iterator[Slots]:
+        """As `find`, for a pass over many rows, which must not push those in use out of the cache.
+
+        The slots hold only until the block ends.
+        """
+        slots = self.cache.lookup(keys)
+        steps = np.where(slots >= 0, self.cache.step[slots], LONG_AGO)
+        yield (slots := self.find(keys))
+        self.cache.step[slots[slots >= 0]] = steps[slots >= 0]
 
     def mark_changed(self, slots: Slots) -> None:
         """Have the next commit write the rows in these slots. Slots of -1 are skipped."""

@@ -58,3 +58,20 @@ def test_learning_goes_on_within_the_budget_while_a_commit_is_held_up(tmp_path, 
             assert table.cache.capacity == capacity and store.commits == 0
         finally:
             released.set()
+
+
+def test_a_pass_over_all_rows_leaves_those_in_use_in_the_cache(tmp_path):
+    with Store(tmp_path, StoreSettings(memory="1MB")) as store:
+        table = store.table("items", [("number", "<i8", (500,))], 1.0)
+        keys = []
+        for numbers in np.arange(400).reshape(-1, 20):
+            admitted = table.admit(pl.Series(numbers).cast(pl.String), 0)
+            table["number"][admitted.slots, 0] = numbers
+            keys.append(admitted.keys)
+            store.end_step()
+            store.commit_now()
+        for some, numbers in zip(keys[:-1], np.arange(380).reshape(-1, 20), strict=True):
+            with table.visiting(some) as slots:
+                assert (table["number"][slots, 0] == numbers).all()
+            store.end_step()
+        assert table.cache.capacity < 200 and (table.cache.lookup(keys[-1]) >= 0).all()

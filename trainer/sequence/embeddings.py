@@ -30,20 +30,20 @@ class EncoderHost(Protocol):
 
 def read(items: Table, keys: Keys) -> Embedded:
     """The records of those `keys` that have a row."""
-    slots = items.find(keys)
-    embedded = np.empty((slots >= 0).sum(), EMBEDDED)
-    embedded["key"] = keys[slots >= 0]
-    for name, *_ in ITEM_FIELDS:
-        embedded[name] = items[name][slots[slots >= 0]]
+    with items.visiting(keys) as slots:
+        embedded = np.empty((slots >= 0).sum(), EMBEDDED)
+        embedded["key"] = keys[slots >= 0]
+        for name, *_ in ITEM_FIELDS:
+            embedded[name] = items[name][slots[slots >= 0]]
     return embedded
 
 
 def write(items: Table, embedded: Embedded) -> None:
     """Put the records into their rows. An item that has been evicted or erased since is passed over."""
-    slots = items.find(embedded["key"].copy())
-    items.mark_changed(slots)
-    for name, *_ in ITEM_FIELDS:
-        items[name][slots[slots >= 0]] = embedded[name][slots >= 0]
+    with items.visiting(embedded["key"].copy()) as slots:
+        items.mark_changed(slots)
+        for name, *_ in ITEM_FIELDS:
+            items[name][slots[slots >= 0]] = embedded[name][slots >= 0]
 
 
 def erase_copies(store: Store, hashes: list[int]) -> None:
