@@ -40,7 +40,7 @@ COVERAGE_MEMORY = 2000
 OTHER_WAY = 0.2
 """The share of examples that treat repeats the other way from the store's setting, as a request may."""
 LEAST_PART = 32
-"""Examples are shared among threads in parts of at least this many."""
+"""Examples are shared among threads in parts of about this many or more."""
 
 
 class Described(NamedTuple):
@@ -90,18 +90,19 @@ class ExampleDescriber:
         self._state = state
         units = directions_at(self._pool_slots, self._items["vector"], self._items["adagrad"])
         self._pool = self._pool._replace(units=as_columns(units))
-        total = len(examples.next_items.now) + len(examples.baskets.now) + len(examples.lists.now)
         usual = examples.usual_repeats
-        size = max(total // (2 * threads - 1), LEAST_PART)
         return [
             *(
                 partial(self._next_items, examples.next_items.part(span), examples.repeats[span], usual)
-                for span in _spans(examples.next_items, size)
+                for span in _spans(examples.next_items, threads)
             ),
-            *(partial(self._baskets, examples.baskets.part(span)) for span in _spans(examples.baskets, size)),
+            *(
+                partial(self._baskets, examples.baskets.part(span))
+                for span in _spans(examples.baskets, threads)
+            ),
             *(
                 partial(self._shown_lists, examples.lists.part(span), examples.shown[span])
-                for span in _spans(examples.lists, size)
+                for span in _spans(examples.lists, threads)
             ),
         ]
 
@@ -250,10 +251,10 @@ def trained(ranker: Ranker, parts: Sequence[Lists]) -> Ranker:
     return ranker.learn(*(part._replace(targets=part.targets * scale) for part in parts))
 
 
-def _spans(examples: Examples, size: int) -> list[slice]:
-    """Equal parts of at most `size` examples."""
+def _spans(examples: Examples, threads: int) -> list[slice]:
+    """An equal part of the examples for each thread, if there are enough."""
     count = len(examples.now)
-    parts = -(-count // size)
+    parts = min(-(-count // LEAST_PART), threads)
     return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
 
 

@@ -16,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import numpy as np
 import polars as pl
 
+from ...arrays import distinct
 from ...config.model import ModelSettings
 from ...embedstore.store import Store
 from ...eventlog.reader import LogReader
@@ -118,8 +119,9 @@ class Rehearsal:
     def _learn(self, round_: RehearsalRound, positives: pl.DataFrame) -> Slices:
         chunks = [np.empty(0, EMBEDDED), *map(self._chunk, range(round_.chunks))]
         if round_.stored == "nothing":
-            for keys in positives[["item"]].unique().sort("item").iter_slices(CHUNK_ITEMS):
-                chunks.append(self._host.read_embeddings(keys["item"].to_numpy(writable=True)))
+            keys = distinct(positives["item"].to_numpy())
+            for start in range(0, len(keys), CHUNK_ITEMS):
+                chunks.append(self._host.read_embeddings(keys[start : start + CHUNK_ITEMS]))
                 yield False
         embedded = np.concatenate(chunks)
         del chunks

@@ -5,8 +5,11 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from ...arrays import Ints, Keys, Mask
+from ...arrays import Ints, Keys, Mask, distinct
+from ...ranking.maths import compiled
 from ...ranking.sequence import CONTEXT
+from ...stream.pairs import places_among
+from ...stream.timeline import grouped
 
 SEGMENT_TARGETS = 16
 """Neighbouring targets share the work of averaging the items before them."""
@@ -54,24 +57,14 @@ class Sequences:
 
     def __init__(self, positives: pl.DataFrame) -> None:
         """`positives` has the columns of `POSITIVES`, oldest first. It is not empty."""
-        ordered = positives.sort("user", maintain_order=True).select(
-            "is_new",
-            "timestamp",
-            item=pl.col("item").rank("dense") - 1,
-            is_first=pl.col("user").is_first_distinct(),
-            is_novel=pl.struct("user", "item").is_first_distinct(),
-        )
-        self.item_keys: Keys = positives["item"].unique().sort().to_numpy()
-        self._items = ordered["item"].to_numpy()
-        self._is_new = ordered["is_new"].to_numpy()
-        starts_basket = pl.col("is_first") | (pl.col("timestamp").diff() != 0)
-        place = pl.int_range(pl.len())
-        place_in_basket = place - pl.when(starts_basket).then(place).forward_fill()
-        is_target = pl.col("is_novel") & ~pl.col("is_first") & (place_in_basket < BASKET_TARGETS)
-        self._is_target = ordered.select(is_target).to_series().to_numpy()
-        self._first_of_user = (
-            ordered.select(pl.when("is_first").then(place).forward_fill()).to_series().to_numpy()
-        )
+        order, starts = grouped(positives["user"].to_numpy(writable=True))
+        keys = positives["item"].to_numpy()[order]
+        self.item_keys: Keys = distinct(keys)
+        self._items = places_among(self.item_keys, keys)
+        self._is_new = positives["is_new"].to_numpy()[order]
+        times = positives["timestamp"].to_numpy()[order]
+        self._is_target = _find_targets(self._items, times, starts, len(self.item_keys))
+        self._first_of_user = np.repeat(starts[:-1], np.diff(starts))
         self.new_share = float(self._is_new.mean())
         weights = np.bincount(self._items) ** POPULARITY_POWER
         shares = weights / weights.sum()
@@ -94,7 +87,7 @@ class Sequences:
         bounds = np.r_[0, lengths.cumsum()]
         positions = np.arange(bounds[-1]) + np.repeat(firsts - bounds[:-1], lengths)
         is_target = self._is_target[positions] & (positions >= np.repeat(spans.starts, lengths))
-        return Segments(self._items[positions].astype(np.int64), is_target, bounds)
+        return Segments(self._items[positions], is_target, bounds)
 
     def negatives(self, batches: int, rng: np.random.Generator) -> Ints:
         """A row of items for each of the `batches`, with -1 in place of a repeat."""
@@ -109,6 +102,22 @@ class Sequences:
         numbers = firsts + (positions - firsts + rng.integers(SEGMENT_TARGETS)) // SEGMENT_TARGETS
         bounds = np.flatnonzero(np.diff(numbers, prepend=-1, append=-1))
         return Spans(positions[bounds[:-1]], positions[bounds[1:] - 1] + 1, np.diff(bounds))
+
+
+@compiled
+def _find_targets(items: Ints, times: Ints, starts: Ints, item_count: int) -> Mask:
+    """`starts` says where each user's events start, and where the last user's end."""
+    is_target = np.zeros(len(items), np.bool_)
+    last_user = np.full(item_count, -1)
+    for user in range(len(starts) - 1):
+        first = basket = starts[user]
+        for place in range(first, starts[user + 1]):
+            if times[place] != times[basket]:
+                basket = place
+            is_novel = last_user[items[place]] != user
+            is_target[place] = is_novel and place > first and place - basket < BASKET_TARGETS
+            last_user[items[place]] = user
+    return is_target
 
 
 def split_evenly(targets: Ints, size: int) -> Ints:

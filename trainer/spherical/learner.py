@@ -35,6 +35,8 @@ FIRST_STEP = 64
 """The number of events in the first steps."""
 STEP_GROWTH = 24
 """A step holds the events so far divided by this, so that a short log too is learned in many steps."""
+REUSED_BYTES = 31 << 20
+"""Once glibc has freed a block this large, it keeps smaller ones. Each step would fault in new pages."""
 SMOOTHING_PAIRS = 20_000
 TRAIT_LIMITS = Limits(max_rows=2_000_000)
 HISTORY_ONLY = "history_only"
@@ -64,6 +66,7 @@ class SphericalLearner:
     def __init__(
         self, store: Tables, state: LearnerState, settings: ModelSettings, compute: ComputeSettings
     ) -> None:
+        np.empty(REUSED_BYTES, np.uint8)
         self._store = store
         self._settings = settings
         self._goal = kind_code(settings.goal)
