@@ -34,7 +34,7 @@ from kafka import KafkaAdminClient
 
 from benchmarks.measuring import server, table
 from benchmarks.planted import ITEMS, START_MS, USERS, clicks, names, planted
-from benchmarks.serving_http import load, recommend_targets
+from benchmarks.serving_http import load, recommend_targets, warm_up
 from gyrec.catalog.updating import update_catalog
 from gyrec.pipeline.running.worker_pool import NICENESS
 from tests.broker import running_broker
@@ -204,7 +204,7 @@ def while_running(store, items, broker, generator):
 def rows_of(items, broker, generator):
     with planted(items) as store:
         with server("serve", "--store", store, "--port", 0) as idle:
-            generator.submit(load, idle.port, SECONDS / 5, TARGETS).result()
+            generator.submit(warm_up, idle.port, TARGETS).result()  # a slow baseline would flatter the rest
             baseline = generator.submit(load, idle.port, SECONDS / 2, TARGETS, REQUESTS).result()[0]
         trials = [("idle", ["", "", ""], baseline), *while_running(store, items, broker, generator)]
     for name, cells, latencies in trials:
