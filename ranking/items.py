@@ -184,6 +184,7 @@ def prefetch_rows(segments: NDArray[np.void], rows: Ints, dim: int) -> None:
             _prefetch_row(segment["first_seen"], local, 8)
             _prefetch_row(segment["covisits"], local, 4 * RELATION_COUNT)
             _prefetch_row(segment["sequence"], local, 4 * EMBEDDING)
+            _prefetch_row(segment["described"], local, 1)
 
 
 @borrowing

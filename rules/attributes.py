@@ -49,13 +49,14 @@ class Attribute:
         self.values = values.unique().sort()
         """Distinct and sorted; text is in lower case."""
         self.codes = (values.rank("dense").to_numpy() - 1).astype(np.int32)
-        self.starts = entries["row"].to_numpy().searchsorted(np.arange(len(column) + 2)).astype(np.int32)
+        self._rows = entries["row"].to_numpy(writable=True)
+        self.starts = self._rows.searchsorted(np.arange(len(column) + 2)).astype(np.int32)
         self.addresses = self.starts.ctypes.data, self.codes.ctypes.data
         """Of `starts` and `codes`, for a kernel that takes several attributes."""
 
     def satisfying(self, comparison: Predicate) -> Mask:
         """For each row, whether any of its values satisfies the comparison."""
-        return _any_value(self._test(comparison), self.starts, self.codes)
+        return _any_value(self._test(comparison), self._rows, self.codes, len(self.starts) - 1)
 
     def is_full(self, rows: Ints, most: int) -> Predicate:
         """The comparison that holds for the items with a value that `most` of these rows have."""
@@ -224,11 +225,10 @@ def among(keys: Keys, ordered: Keys) -> Mask:
 
 
 @jit(nogil=True)
-def _any_value(satisfied: Mask, starts: NDArray[np.int32], codes: NDArray[np.int32]) -> Mask:
-    found = np.zeros(len(starts) - 1, np.bool_)
-    for row in range(len(found)):
-        for entry in range(starts[row], starts[row + 1]):
-            found[row] |= satisfied[codes[entry]]
+def _any_value(satisfied: Mask, rows: NDArray[np.uint32], codes: NDArray[np.int32], count: int) -> Mask:
+    found = np.zeros(count, np.bool_)
+    for entry in range(len(codes)):
+        found[rows[entry]] |= satisfied[np.uint32(codes[entry])]
     return found
 
 

@@ -11,6 +11,8 @@ from ..embedstore.cache import stamp
 
 SWITCH_SECONDS = 0.0001
 """A request gives up the GIL dozens of times, and each time may wait this long for a busy thread."""
+YOUNG_OBJECTS = 10_000
+"""The collector waits for so many new objects. At its default, each batch of requests would set it off."""
 
 
 @contextmanager
@@ -22,9 +24,12 @@ def short_pauses() -> Iterator[None]:
     stamp(np.empty(0, np.int64), np.empty(0, np.int64), 0)  # numba makes most of them at its first call
     interval = sys.getswitchinterval()
     sys.setswitchinterval(SWITCH_SECONDS)
+    thresholds = gc.get_threshold()
+    gc.set_threshold(YOUNG_OBJECTS)
     gc.freeze()
     try:
         yield
     finally:
         gc.unfreeze()
+        gc.set_threshold(*thresholds)
         sys.setswitchinterval(interval)

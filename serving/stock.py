@@ -1,12 +1,12 @@
 """Which of an index's items may be served: not withdrawn, in stock, of its kind, and through the filter."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Ints, Keys, Mask
+from ..arrays import Keys, Mask
 from ..catalog.catalog import Catalog
 from ..rules.attributes import among, attributes_of, keys_of
 from ..rules.expression import Expression, Predicate, all_of
@@ -48,18 +48,9 @@ class Stock:
     """For items with these `keys`, in this order. `live` leaves out rows that an index has replaced."""
 
     def __init__(
-        self,
-        keys: Keys,
-        live: Mask,
-        catalog: Catalog | None,
-        withdrawn: Keys,
-        *,
-        ads: bool = False,
-        locate: Callable[[Keys], Ints] | None = None,
+        self, keys: Keys, live: Mask, catalog: Catalog | None, withdrawn: Keys, *, ads: bool = False
     ) -> None:
-        """`locate` gives the live row of some keys, or -1. Without it, a list takes a pass over all."""
         self._keys = keys
-        self._locate = locate
         attributes = attributes_of(catalog)
         rows = attributes.locate(keys)
         self.listed = rows >= 0
@@ -84,8 +75,4 @@ class Stock:
         return mask & ~self._named(filter_.deny) if filter_.deny else mask
 
     def _named(self, ids: Sequence[str]) -> Mask:
-        if not self._locate:
-            return among(self._keys, np.sort(keys_of(ids)))
-        named = np.zeros(len(self._keys) + 1, bool)
-        named[self._locate(keys_of(ids))] = True
-        return named[:-1]
+        return among(self._keys, np.sort(keys_of(ids)))

@@ -26,7 +26,7 @@ class RecommenderView:
         self.index = index
         self.catalog = catalog
         self.withdrawn = withdrawn
-        self._stock = stock = Stock(index.keys, index.live, catalog, withdrawn, locate=index.locate)
+        stock = Stock(index.keys, index.live, catalog, withdrawn)
         self._selection = lru_cache(REMEMBERED_FILTERS)(
             lambda condition: index.select(stock.open(Filter(expression=condition)))
         )

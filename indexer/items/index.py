@@ -20,7 +20,7 @@ from .cells import Encoded, cells_of
 from .codes import quantise
 from .described import COPIED
 from .metadata import IndexSegment, ItemIndexMetadata, Purpose
-from .scan import ENTRY, Head, Scope
+from .scan import ENTRY, Head, OpenEntries, Scope
 
 FEW_OPEN = 8192
 """When a filter leaves no more items, they get a head of their own, which is faster as well as exact."""
@@ -100,7 +100,9 @@ class ItemIndex:
         most_trending = most_trending[mask[most_trending]]
         if len(most_trending) < min(TRENDING, count):
             most_trending = largest(self.trending, np.flatnonzero(mask) if rows is None else rows, TRENDING)
-        return self._selection(Scope(mask, head, cells, 0.0, self.trending, most_trending))
+        return self._selection(
+            Scope(mask, head, cells, OpenEntries.of(cells, mask), 0.0, self.trending, most_trending)
+        )
 
     def only(self, selection: Selection, rows: Ints) -> Selection:
         """The `selection`, narrowed to these `rows`."""
@@ -118,7 +120,7 @@ class ItemIndex:
         left = first[mask[first]]
         if len(left) < len(first) * 3 // 4:
             return self.select(mask)
-        return self._selection(Scope(mask, scope.head, scope.cells, 0.0, self.trending, left))
+        return self._selection(scope._replace(open_=mask, most_trending=left))
 
     def _selection(self, scope: Scope) -> Selection:
         tunings = self.metadata.tunings

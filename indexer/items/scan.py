@@ -19,7 +19,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from ...arrays import Floats, Ints, Keys, Mask
-from ...arrays.simd import prefetch
+from ...arrays.simd import CACHE_LINE, prefetch
 from ...ranking.items import Items, floats_at, segment_of
 from ...ranking.maths import SORTING_ROOM, HashIndex, dot, empty_index, f32, probe, sort_places
 from .codes import LARGEST, TOGETHER, Codes, allocating, borrowing, code_products, longest_coordinate
@@ -31,11 +31,15 @@ ROUNDING = f32(1.001)
 BLOCK = 64
 """As many as an integer has bits."""
 BISECTIONS = 10
+WORD = 32
+RUNS_AHEAD = 6
+"""Runs whose first entries are on their way from memory while one is scanned."""
 ENTRY = np.dtype([("row", "<i4"), ("step", "<f4"), ("prior", "<f4"), ("ceiling", "<f4")])
 """A row in a run. `ceiling` is the largest prior from here to the run's end."""
 RUN = np.dtype([("first", "<i4"), ("count", "<i4"), ("codes", "<i8"), ("ceiling", "<f4")], align=True)
 """One segment's rows in one cell: where their entries are, and the address of their codes."""
 _CANDIDATE = np.dtype([("row", "<i4"), ("prior", "<f4"), ("at_most", "<f4")])
+_RUN_NUMBER = np.dtype([("cell", "<u4"), ("segment", "<u4")])
 _PROGRESS = np.dtype(
     [
         ("candidates", "<i8"),
@@ -67,12 +71,28 @@ class Cells(NamedTuple):
     centre_steps: Floats
 
 
+class OpenEntries(NamedTuple):
+    """Which of the cells' entries may be open, as bits in the entries' order. Searches fill it in as they go.
+
+    Looking an entry's row up in a mask would miss the cache, and a narrow filter has that done very often.
+    """
+
+    mask: Mask
+    words: NDArray[np.uint64]
+    """`WORD` bits each, and the next one set. 0 until then, so threads can only write the same."""
+
+    @classmethod
+    def of(cls, cells: Cells, mask: Mask) -> "OpenEntries":
+        return cls(mask, np.zeros(len(cells.entries) // WORD + 1, np.uint64))
+
+
 class Scope(NamedTuple):
     """All that a search goes through, under one filter."""
 
     open_: Mask
     head: Head
     cells: Cells
+    open_entries: OpenEntries
     angle: float
     """How much closer to a taste than its centre a cell's row is taken to be, at most. In radians."""
     trending: Floats
@@ -147,7 +167,8 @@ def nearest(items: Items, scope: Scope, taste: Floats, barred: Ints, rows: Ints,
         order=np.empty(room, np.int64),
         spare=np.empty(len(rows), _CANDIDATE),
     )
-    count = _scan_all(items.segments, scope, search, np.empty(len(scope.cells.centres), f32))
+    bounds = np.empty(len(scope.cells.centres), f32)
+    count = _scan_all(items.segments, scope, search, bounds, np.empty(scope.cells.runs.size + 1, _RUN_NUMBER))
     for place in range(count):
         rows[place] = search.candidates[place].row
         scores[place] = search.at_least[place]
@@ -170,10 +191,12 @@ def trending(scope: Scope, rows: Ints, scores: Floats) -> int:
 
 
 @borrowing
-def _scan_all(segments: NDArray[np.void], scope: Scope, search: _Search, cosines: Floats) -> int:
+def _scan_all(
+    segments: NDArray[np.void], scope: Scope, search: _Search, bounds: Floats, promising: NDArray[np.void]
+) -> int:
     """Leave the best rows as the candidates, in order, and return their number.
 
-    `cosines` is room for the taste's cosine with each centre.
+    `bounds` is room for a number for each cell, and `promising` for each run.
     """
     progress = search.progress[0]
     progress.candidates = 0
@@ -181,37 +204,63 @@ def _scan_all(segments: NDArray[np.void], scope: Scope, search: _Search, cosines
     progress.most = 2 * search.k + BLOCK  # more stay only if their codes cannot tell them apart
     progress.bar = progress.highest = -np.inf
     progress.lowest = np.inf
-    cells = scope.cells
+    runs = scope.cells.runs
     length = np.sqrt(dot(search.taste, search.taste)) * ROUNDING
-    scale = search.step / max(length, f32(1e-30))
-    for cell in range(len(cosines)):
-        search.addresses[cell] = cells.centres.ctypes.data + cell * len(search.code)
-    code_products(search.addresses, len(cosines), search.code, search.products)
-    for cell in range(len(cosines)):
-        cosines[cell] = search.products[cell] * cells.centre_steps[cell] * scale
-    cos = f32(np.cos(scope.angle))
-    sin = f32(np.sin(scope.angle))
+    _fill_cosines(scope.cells, search, length, bounds)
     # The nearest cells come first, so that the bar rises early. Then the head, and all others.
     queued = np.int64(0)  # with a literal, numba would compile the callee twice
-    for turn in range(-min(NEAREST_CELLS, len(cosines)) - 1, len(cosines)):
-        cell = turn
-        bound = length
-        if turn == -1:
-            _scan_head(segments, scope, search, bound)
-            continue
-        if turn < 0:
-            cell = _largest_place(cosines)
-        elif cosines[cell] == -np.inf:
-            continue
-        elif cosines[cell] < cos:
-            bound *= cosines[cell] * cos + np.sqrt(abs(f32(1) - cosines[cell] * cosines[cell])) * sin
-        cosines[cell] = -np.inf
-        for segment in range(cells.runs.shape[1]):
-            if cells.runs[cell, segment].ceiling + bound > progress.bar:
-                queued = _scan_run(segments, scope, search, cells.runs[cell, segment], queued, bound)
+    for _ in range(min(NEAREST_CELLS, len(bounds))):
+        cell = _largest_place(bounds)
+        bounds[cell] = -np.inf
+        for segment in range(runs.shape[1]):
+            queued = _scan_run(segments, scope, search, runs[cell, segment], queued, length)
+    _scan_head(segments, scope, search, length)
+    _cosines_to_bounds(bounds, scope.angle, length)
+    count = np.uint64(0)
+    bar = progress.bar
+    for cell in range(len(bounds)):
+        for segment in range(runs.shape[1]):
+            promising[count].cell = cell
+            promising[count].segment = segment
+            count += np.uint64(runs[cell, segment].ceiling + bounds[cell] > bar)
+    for number in range(np.int64(count)):
+        ahead = promising[min(number + RUNS_AHEAD, np.int64(count) - 1)]
+        _prefetch_run(scope, runs[ahead.cell, ahead.segment])
+        own = promising[number]
+        if runs[own.cell, own.segment].ceiling + bounds[own.cell] > progress.bar:
+            queued = _scan_run(segments, scope, search, runs[own.cell, own.segment], queued, bounds[own.cell])
     progress.due = progress.most = 0
     _admit(segments, scope.open_, search, search.queue[:queued], search.addresses)
     return progress.candidates
+
+
+@borrowing
+def _fill_cosines(cells: Cells, search: _Search, length: np.float32, cosines: Floats) -> None:
+    """The cosine of the taste, which has this `length`, with each cell's centre."""
+    for cell in range(len(cosines)):
+        search.addresses[cell] = cells.centres.ctypes.data + cell * len(search.code)
+    code_products(search.addresses, len(cosines), search.code, search.products)
+    scale = search.step / max(length, f32(1e-30))
+    for cell in range(len(cosines)):
+        cosines[cell] = search.products[cell] * cells.centre_steps[cell] * scale
+
+
+@borrowing
+def _cosines_to_bounds(cosines: Floats, angle: float, length: np.float32) -> None:
+    """To the largest product with the taste that each cell's rows are taken to have. -inf stays."""
+    cos = f32(np.cos(angle))
+    sin = f32(np.sin(angle))
+    for cell in range(len(cosines)):
+        cosine = cosines[cell]
+        closer = cosine * cos + np.sqrt(abs(f32(1) - cosine * cosine)) * sin if cosine < cos else f32(1)
+        cosines[cell] = length * closer if cosine > -np.inf else cosine
+
+
+@borrowing
+def _prefetch_run(scope: Scope, run: np.void) -> None:
+    word = run["first"] // WORD
+    if scope.open_entries.words[word] != np.uint64(1 << WORD):
+        prefetch(scope.cells.entries.ctypes.data + run["first"] * scope.cells.entries.itemsize, CACHE_LINE)
 
 
 @borrowing
@@ -240,19 +289,42 @@ def _scan_run(
 
     `bound` is the largest product with the taste that a row is taken to have.
     """
-    entries = scope.cells.entries[run["first"] : run["first"] + run["count"]]
+    entries = scope.cells.entries
+    words = scope.open_entries.words
+    width = len(search.code)
+    first = np.int64(run["first"])
+    end = first + run["count"]
     least = search.progress[0].bar - bound
-    for place in range(len(entries)):
-        if entries[place].ceiling <= least:
-            break
-        search.queue[np.uint64(queued)] = entries[place]
-        search.addresses[np.uint64(queued)] = run["codes"] + place * len(search.code)
-        queued += scope.open_[np.uint32(entries[place].row)]
-        if queued == BLOCK:
-            _admit(segments, scope.open_, search, search.queue, search.addresses)
-            queued = np.int64(0)
-            least = search.progress[0].bar - bound
+    for word in range(first // WORD, (end + WORD - 1) // WORD if end > first else 0):
+        start = word * WORD
+        if not words[word]:
+            if entries[max(start, first)].ceiling <= least:
+                break
+            words[word] = _open_bits(entries[start : start + WORD], scope.open_entries.mask)
+        bits = np.int64(words[word]) & (1 << min(end - start, WORD)) - 1 & -1 << max(first - start, 0)
+        while bits:
+            place = start + trailing_zeros(bits)
+            bits &= bits - 1
+            if entries[np.uint64(place)].ceiling <= least:
+                return queued
+            search.queue[np.uint64(queued)] = entries[np.uint64(place)]
+            search.addresses[np.uint64(queued)] = address = run["codes"] + (place - first) * width
+            prefetch(address, width)
+            queued += 1
+            if queued == BLOCK:
+                _admit(segments, scope.open_, search, search.queue, search.addresses)
+                queued = np.int64(0)
+                least = search.progress[0].bar - bound
     return queued
+
+
+@borrowing
+def _open_bits(entries: Entries, mask: Mask) -> int:
+    """One of `OpenEntries.words`."""
+    bits = 1 << WORD
+    for place in range(len(entries)):
+        bits |= np.int64(mask[np.uint32(entries[place].row)]) << place
+    return bits
 
 
 @borrowing

@@ -18,7 +18,7 @@ from .cells import Encoded, cells_of
 from .described import units
 from .index import rows_of
 from .metadata import IndexSegment, Purpose, Tuning
-from .scan import ENTRY, NEAREST_CELLS, ROUNDING, Head, Scope, nearest
+from .scan import ENTRY, NEAREST_CELLS, ROUNDING, Head, OpenEntries, Scope, nearest
 
 QUERIES = 192
 SIMILAR_K = 20
@@ -125,7 +125,10 @@ class Tuner:
             cells = cells_of(self._centres, [encoded], self._prior[span], np.inf)
             no_head = Head(np.empty(0, ENTRY), cells.centres[:0])
             for (sample, mask), best in zip(searches, found, strict=True):
-                scope = Scope(mask[span], no_head, cells, np.pi, self._prior[span], np.empty(0, np.int64))
+                open_entries = OpenEntries.of(cells, mask[span])
+                scope = Scope(
+                    mask[span], no_head, cells, open_entries, np.pi, self._prior[span], np.empty(0, np.int64)
+                )
                 for query, taste in enumerate(sample.tastes):
                     rows = best.rows[query, number]
                     barred = view.locate(sample.barred[query].copy())

@@ -79,9 +79,10 @@ class _JoinedWrites:
         self.write = self._parts.append
 
     def flush(self) -> None:
-        if self._parts and not self._transport.is_closing():
-            self._transport.write(b"".join(self._parts))
-        self._parts.clear()
+        if self._parts:
+            if not self._transport.is_closing():
+                self._transport.write(b"".join(self._parts))
+            self._parts.clear()
 
     def close(self) -> None:
         self.flush()
@@ -137,6 +138,7 @@ class BoundedConnection(HttpToolsProtocol):
         self._hold(0)
 
     def data_received(self, data: bytes | memoryview) -> None:
+        self._replies.flush()  # uvicorn may refuse the data, and that must not overtake a reply
         self._hold(self.buffered + len(data))
         super().data_received(bytes(data))  # older uvicorns take only bytes, which this does not copy
         if self._request_head is not None:
@@ -168,14 +170,23 @@ class BoundedConnection(HttpToolsProtocol):
             self._hold(self.transport.get_write_buffer_size())
 
     def on_response_complete(self) -> None:
-        self._replies.flush()
-        if not self.transport.is_closing():
-            self._hold(self.transport.get_write_buffer_size() + (self.buffered if self.pipeline else 0))
+        # A batch's replies go out one right after another. Between other work, each would wake the client.
+        self.loop.call_soon(self._send_reply)
         self.waiting_since = time.monotonic()
         if self.pipeline:
             super().on_response_complete()
         elif not self.transport.is_closing():  # without uvicorn's timer, as the sweep closes idle connections
             self.flow.resume_reading()
+
+    def shutdown(self) -> None:
+        self._replies.flush()
+        super().shutdown()
+
+    def _send_reply(self) -> None:
+        self._replies.flush()
+        if not self.transport.is_closing():
+            has_more = self.is_in_request or self._owes_reply
+            self._hold(self.transport.get_write_buffer_size() + (self.buffered if has_more else 0))
         if self._all.buffered > MAX_BUFFERED_BYTES:
             self._all.free_bytes()
 

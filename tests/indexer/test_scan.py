@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from gyrec.indexer.items.cells import cells_of, encode, find_centres
 from gyrec.indexer.items.codes import quantise
-from gyrec.indexer.items.scan import ENTRY, Head, Scope, nearest
+from gyrec.indexer.items.scan import ENTRY, Head, OpenEntries, Scope, nearest
 from gyrec.ranking.items import ItemView
 
 
@@ -37,8 +37,10 @@ def test_at_the_widest_angle_the_best_are_those_of_brute_force(
     entries["prior"] = entries["ceiling"] = prior[in_head]
     codes, entries["step"] = quantise(vectors, in_head)
     open_ = rng.random(600) < open_share
+    cells = cells_of(centres, segments, prior, spread)
+    before_denials = open_ | (rng.random(600) < 0.1)
     scope = Scope(
-        open_, Head(entries, codes), cells_of(centres, segments, prior, spread), np.pi, prior, in_head
+        open_, Head(entries, codes), cells, OpenEntries.of(cells, before_denials), np.pi, prior, in_head
     )
     columns = [{"vector": vectors[part]} for part in parts]
     view = ItemView(np.arange(600, dtype="u8"), np.arange(600), columns, dim, 0, b"")
@@ -46,6 +48,7 @@ def test_at_the_widest_angle_the_best_are_those_of_brute_force(
     rows = np.empty(k, "i8")
     scores = np.empty(k, "f4")
 
+    nearest(view.items, scope, -taste, barred, rows[:1], scores[:1])  # it leaves some entries' bits known
     count = nearest(view.items, scope, taste, barred, rows, scores)
 
     allowed = open_ & ~np.isin(np.arange(600), barred)

@@ -6,7 +6,7 @@ import socket
 from contextlib import ExitStack
 from http.client import HTTPResponse
 
-from gyrec.serving.http.batching import Batcher
+from gyrec.serving.http.batching import ENOUGH_JOBS, Batcher
 
 
 def test_the_jobs_of_one_turn_are_batched_by_key_and_fail_alone():
@@ -27,6 +27,30 @@ def test_the_jobs_of_one_turn_are_batched_by_key_and_fail_alone():
     assert isinstance(results.pop(3), ZeroDivisionError)
     assert (results, later) == ([12, 6, 4, 3], 12)
     assert batches == [[1, 3], [2, 0, 4], [2], [0], [4], [1]]
+
+
+def test_a_busy_server_waits_for_jobs_that_keep_coming_and_an_idle_one_does_not():
+    sizes = []
+
+    def work(jobs):
+        sizes.append(len(jobs))
+        return jobs
+
+    async def trickle(batcher, count):
+        futures = []
+        for job in range(count):
+            futures.append(batcher.submit("key", job))
+            await asyncio.sleep(0)
+        await asyncio.gather(*futures)
+
+    async def ask():
+        batcher = Batcher(work)
+        await trickle(batcher, 2)
+        await asyncio.gather(batcher.submit("key", 1), batcher.submit("key", 2))
+        await trickle(batcher, ENOUGH_JOBS + 5)
+
+    asyncio.run(ask())
+    assert sizes == [1, 1, 2, ENOUGH_JOBS, 5]
 
 
 def test_requests_that_come_at_once_keep_their_own_users_and_options(shared):

@@ -62,6 +62,19 @@ def test_stalled_uploads_give_way_to_one_that_ends(running, store, connect, monk
         assert b"too many unfinished requests" in last_words(stalled)
 
 
+def test_a_client_that_asks_first_is_told_to_go_on_after_its_earlier_replies(shared, connect):
+    body = b'{"users": ["shopper-1"]}'
+    head = UPLOAD.replace(b"events", b"recommend").replace(b"Host", b"Expect: 100-continue\r\nHost")
+    connection = connect(shared, HEALTH + head % len(body))
+    received = b""
+    while b"100 Continue" not in received:
+        received += (part := connection.recv(2**16))
+        assert part
+    assert received.startswith(b"HTTP/1.1 200")
+    connection.sendall(body)
+    assert connection.recv(2**16).startswith(b"HTTP/1.1 200")
+
+
 def test_an_endless_head_or_pipeline_is_cut_off(shared, connect):
     endless = connect(shared, b"GET / HTTP/1.1\r\nX: " + b"x" * connections.MAX_HEAD_BYTES)
     assert last_words(endless).startswith(b"HTTP/1.1 431")
