@@ -128,6 +128,8 @@ class Writer:
             if self._follow and not (len(batch.events) or batch.remaining):
                 self.use_idle_time()
             yield
+        while self.use_idle_time():
+            yield
         with self._lock.borrow():
             if self._unsaved:
                 self.store.commit()  # shards tell only at a checkpoint whether they are past their limits
@@ -135,8 +137,6 @@ class Writer:
             self._unsaved |= load_remembered(self.store) != self._to_remember
         if waiting := len(self._responses.waiting):
             _log.warning("%d events have no user, and wait for an impression with their request_id", waiting)
-        while self.use_idle_time():
-            yield
 
     def absorb(self, batch: Batch) -> None:
         """Log the events of the batch that are new, have every model learn them, and commit if it is time."""
