@@ -3,10 +3,13 @@
 Two Ray nodes of one core each on loopback, with two workers and two shards, against one process that is held
 to one core. The cluster's figure includes its driver, its shards and Ray's own processes, on the same two
 cores. Each learns the first nine tenths of the retail log, once. Speed runs from the second batch to the last
-commit, without start-up. The bytes moved are all that cross loopback meanwhile, and *the driver* is the CPU
-time of the command's own process, which also trains the sequence encoder. Recall@20 is on the next 2% of the
-log, with one seed; runs on Ray differ by a few percent. In the last row a node is killed with SIGKILL
-halfway.
+commit, without start-up. The bytes moved are all that cross loopback meanwhile. *The driver* is the CPU time
+of the command's own process, most of which trains the sequence encoder, and *its thread* is the one that logs
+and routes the events. Recall@20 is on the next 2% of the log, with one seed; runs on Ray differ by a few
+percent. In the last row a node is killed with SIGKILL halfway.
+
+The second table is what that thread spends on reading and logging the same events from each kind of source,
+with no model. The topics have eight partitions on a local broker.
 """
 
 import os
@@ -14,34 +17,44 @@ import re
 import sys
 import tempfile
 import time
-from contextlib import contextmanager, redirect_stdout
+from contextlib import closing, contextmanager, redirect_stdout, suppress
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from kafka import KafkaAdminClient
 
 from benchmarks.cuts import CUTS, HORIZON, K
 from benchmarks.measuring import dataset, table
 from gyrec import api
 from gyrec.pipeline.writer import Writer
 from gyrec.stream.batch import BATCH_EVENTS, Batch, empty_batch
+from tests.broker import running_broker
+from tests.conftest import Topic
 from tests.nodes import two_nodes
+
+
+def hold_to(cores):
+    """Every thread of this process, since libraries have started theirs already."""
+    for thread in Path("/proc/self/task").iterdir():
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread.name), cores)
 
 
 @contextmanager
 def writing(engine):
     cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {min(cores)} if engine == "local" else cores)
+    hold_to({min(cores)} if engine == "local" else cores)
     layer = {"compute": {"engine": engine, "threads": 1}}
     with tempfile.TemporaryDirectory() as name, Writer(Path(name), [], layer, follow=False) as writer:
         yield writer
-    os.sched_setaffinity(0, cores)
+    hold_to(cores)
 
 
 def meters():
-    """Seconds, this process's CPU seconds, and the bytes that have crossed loopback."""
+    """Seconds, the CPU seconds of this process and of this thread, and the bytes that crossed loopback."""
     moved = int(re.search(r"\blo: *(\d+)", Path("/proc/net/dev").read_text())[1])
-    return np.array([time.perf_counter(), time.process_time(), moved])
+    return np.array([time.perf_counter(), time.process_time(), time.thread_time(), moved])
 
 
 def learn(writer, log, halfway):
@@ -80,17 +93,54 @@ def measure(log, engine, halfway=None):
         return *costs, recall(store, past, log[len(past) :].filter(pl.col("timestamp") < end))
 
 
-def main():
-    log = pl.read_parquet(dataset("retail") / "events.parquet")
+def reading_cost(source):
+    """This thread's CPU seconds for an event."""
+    with (
+        tempfile.TemporaryDirectory() as name,
+        Writer(Path(name), [str(source)], {}, follow=False, models=()) as writer,
+    ):
+        started = time.thread_time()
+        for _ in writer.consume():
+            pass
+        return (time.thread_time() - started) / writer.log.end
+
+
+def compare_sources(log, folder, broker):
+    with closing(KafkaAdminClient(bootstrap_servers=broker)) as admin:
+        events, pairs = (Topic(broker, admin, 8) for _ in range(2))
+    events.produce(zip(log["user_id"], log.write_ndjson().encode().splitlines(), strict=True))
+    api.pairs(events.url, pairs.url, to_end=True)
+    log.write_parquet(parquet := folder / "events.parquet")
+    log.write_csv(csv := folder / "events.csv")
+    reading_cost(parquet)  # it imports the readers
+    sources = {"Parquet": parquet, "CSV": csv, "a topic of JSON": events.url, "its pairs topic": pairs.url}
+    rows = ([name, f"{1e6 * reading_cost(source):.1f}"] for name, source in sources.items())
+    table(["source", "µs an event"], *rows)
+
+
+def compare_engines(log):
     log = log.select("user_id", "item_id", pl.col("timestamp").dt.epoch("ms"), pl.col("label") == 1)
-    alone, _, _, found = measure(log, "local")
-    rows = [["one process", f"{found:.4f}", f"{1 / alone:,.0f}", "1.00x", "", ""]]
+    alone, *_, found = measure(log, "local")
+    rows = [["one process", f"{found:.4f}", f"{1 / alone:,.0f}", "1.00x", "", "", ""]]
     with redirect_stdout(sys.stderr), two_nodes() as nodes:  # Ray prints the logs of a killed node
         for name, halfway in (("two nodes", None), ("two nodes, one killed", nodes.kill_one)):
-            seconds, driver, moved, found = measure(log, "ray", halfway)
-            costs = [f"{alone / seconds / 2:.2f}x", f"{moved:,.0f}", f"{1e6 * driver:.1f}"]
+            seconds, driver, thread, moved, found = measure(log, "ray", halfway)
+            costs = [
+                f"{alone / seconds / 2:.2f}x",
+                f"{moved:,.0f}",
+                f"{1e6 * driver:.1f}",
+                f"{1e6 * thread:.1f}",
+            ]
             rows.append([name, f"{found:.4f}", f"{1 / seconds:,.0f}", *costs])
-    table(["", "recall@20", "events/s", "per core", "bytes moved an event", "the driver, µs an event"], *rows)
+    costs = ["per core", "bytes moved an event", "the driver, µs an event", "its thread"]
+    table(["", "recall@20", "events/s", *costs], *rows)
+
+
+def main():
+    log = pl.read_parquet(dataset("retail") / "events.parquet")
+    compare_engines(log)
+    with running_broker() as broker, tempfile.TemporaryDirectory() as name:
+        compare_sources(log.select("user_id", "item_id", "timestamp"), Path(name), broker)
 
 
 if __name__ == "__main__":

@@ -52,9 +52,12 @@ def aisle_share(store):
     return ((item - user) % 8 < 2).mean()
 
 
-def test_every_event_is_learned_once_through_lost_workers_shards_and_a_node(nodes, tmp_path, caplog):
+def test_every_event_is_learned_once_through_lost_workers_shards_and_a_node(
+    nodes, tmp_path, caplog, monkeypatch
+):
     import ray
 
+    monkeypatch.setattr("gyrec.trainer.cluster.engine.LEAST_SHARE", 1000)  # so that rounds are shared
     events = generate_shop(events=30_000, users=300, items=1600)[0]
     events = events.with_columns(pl.col("timestamp").dt.epoch("ms"), pl.col("label") == 1)
     parts = [Batch(part, empty_batch().rejects, {}, 0) for part in events.iter_slices(3000)]
@@ -66,7 +69,7 @@ def test_every_event_is_learned_once_through_lost_workers_shards_and_a_node(node
     api.publish(tmp_path / "local")
 
     with Writer(
-        store := tmp_path / "ray", [], layer | {"compute": {"engine": "ray"}}, follow=False
+        store := tmp_path / "ray", [], layer | {"compute": {"engine": "ray", "workers": 2}}, follow=False
     ) as writer:
         engine = writer.learners["recommender"].engine
         places = [
