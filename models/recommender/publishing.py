@@ -36,7 +36,7 @@ from .describing import tried_items
 MAX_TRACKED = 2_000_000
 """Changed keys that are worth remembering; past this, a full build follows."""
 MOST_BUILT_HERE = 50_000
-"""Beside the trainer, a build that writes more items is worth starting a process for."""
+"""A build that writes more items is worth starting a process for: beside the trainer, or on a cluster."""
 LEAST_PAUSE = 0.1
 _log = logging.getLogger(__name__)
 
@@ -211,7 +211,8 @@ class Publisher:
         items = _described(reader, catalog)
         users = reader.table("users")
         assert users
-        if not (self._spread and reader.shards):
+        is_large = max(items.stored.info.rows, len(items.listed)) > MOST_BUILT_HERE
+        if not (self._spread and reader.shards and is_large):
             return ItemBuilder(items, users, snapshot, self._settings, SegmentWriter(one_by_one, items.scan))
         store = self._store.resolve()
         # Traits lie in every shard. Without them, a task needs only its own.

@@ -1,6 +1,7 @@
 """On a real Ray cluster of two nodes."""
 
 import os
+from unittest.mock import Mock
 
 import numpy as np
 import polars as pl
@@ -21,7 +22,7 @@ from gyrec.trainer.spherical.state import SECTION, load_state
 from tests.broker import free_ports
 from tests.logs import churning, files, saved
 from tests.nodes import two_nodes
-from tests.running import eventually, gyrec, refusal, serving, status
+from tests.running import eventually, gyrec, refusal, serving
 
 SECRET = "Zq7-Wx9_jane@Kv3.example"
 
@@ -108,11 +109,10 @@ def test_every_event_is_learned_once_through_lost_workers_shards_and_a_node(
             mishaps.get(number, lambda: None)()
     nodes.add()
     assert caplog.text.count("going back to the last checkpoint") >= 3
-    generation = Publisher(store, writer.settings.index, spread_for(writer.settings)).publish()
-    assert (
-        len(generation.metadata(ItemIndexMetadata).segments) == 2
-        and generation.metadata(ItemIndexMetadata).recall > 0.9
-    )
+    monkeypatch.setattr("gyrec.models.recommender.publishing.MOST_BUILT_HERE", 0)
+    spread = Mock(wraps=spread_for(writer.settings))
+    index = Publisher(store, writer.settings.index, spread).publish().metadata(ItemIndexMetadata)
+    assert spread.called and len(index.segments) == 2 and index.recall > 0.9
 
     ours, theirs = api.status(store), api.status(tmp_path / "local")
     assert (ours.events_learned, ours.positives, ours.users) == (30_000, theirs.positives, theirs.users)
@@ -147,11 +147,11 @@ def test_a_sharded_store_keeps_to_ray_and_is_served_evicted_wiped_and_replayed(n
         gyrec("forget", "--store", store, "--user", SECRET)
         assert not any(SECRET.encode() in content for content in files(store).values())
         gyrec("replay", topic.url, "--store", store, "--no-promote")
-        assert status(tmp_path / "store.replay")["shards"] == 3
+        assert api.status(tmp_path / "store.replay").shards == 3
         process.terminate()
         assert process.wait() == 0
-    after = status(store)
-    assert (after["shards"], after["events_learned"]) == (3, 9001) and 600 < after["users"] <= 801
+    after = api.status(store)
+    assert (after.shards, after.events_learned) == (3, 9001) and 600 < after.users <= 801
     api.restore(tmp_path / "backup", tmp_path / "restored")
     assert api.status(tmp_path / "restored").events_learned == 9001
 
