@@ -3,8 +3,9 @@
 Generated events flow at 1,000 a second into four partitions, one in a hundred of them poison. Two pairs
 consumers (one of each client) feed a trainer and its standby. Every 5 to 15 seconds one of those four, or the
 broker, is killed with SIGKILL and started again. A third trainer, the witness, reads the events themselves
-into its own store and is never killed, so that its memory can be watched. Traffic lasts a minute, which is
-too short to show a leak; `python -m benchmarks.kafka_soak MINUTES` runs longer.
+into its own store and is never killed, so that its memory can be watched. That is the resident memory of it
+and its serving process, each with about 170 MB of libraries, from their launch. Traffic lasts a minute, which
+is too short to show a leak; `python -m benchmarks.kafka_soak MINUTES` runs longer.
 """
 
 import json

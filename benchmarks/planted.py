@@ -2,7 +2,7 @@
 
 Item n lies near centre n mod CLUSTERS (cosine 0.7), and its popularity falls with n by Zipf's law. The items
 are written straight into the store; the users are learned from events in two clusters each. A million take
-7 GB and two minutes to build, so it is kept in .cache/ until the source code changes.
+4 GB and two minutes to build, so it is kept in .cache/ until the source code changes.
 """
 
 import hashlib

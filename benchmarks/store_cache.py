@@ -1,9 +1,9 @@
 """A store larger than its memory
 
 Generated events (Zipf over a million users and a million items, d 64) go into a store that has already
-learned 400,000, with all else at its default, on all cores. Each figure is for 200,000 more, which hold one
-round of the sequence encoder, and includes the final commit. *Stalled* is the share of that time in which
-learning stands still for a commit: while it waits for the one before, and while changed rows are copied.
+learned 400,000, with all else at its default, on all cores. Each figure is for 200,000 more, with the
+sequence encoder's rounds and the final commit. *Stalled* is the share of that time in which learning stands
+still for a commit: while it waits for the one before, and while changed rows are copied.
 """
 
 import shutil

@@ -1,9 +1,12 @@
 """The `gyrec` command: parse, call, print. Heavy libraries are imported inside commands."""
 
 import atexit
+import ctypes
 import gc
+import os
 import signal
 import sys
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -11,6 +14,8 @@ import typer
 from ..errors import GyrecError
 from . import answer, demo, evaluate, inspect, learn, maintain, operate, search, serve
 from .output import configure_logging, say
+
+_M_ARENA_MAX = -8
 
 app = typer.Typer(
     help="Recommendations that are seconds old, learned from a Kafka topic or a log file.",
@@ -52,6 +57,12 @@ def _keep_pandas_unloaded() -> None:
         sys.path = search_path
 
 
+def _share_heaps() -> None:
+    """glibc gives threads up to eight heaps a core, and each keeps about the most that it ever held."""
+    with suppress(AttributeError):  # another C library
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, len(os.sched_getaffinity(0)))
+
+
 def main() -> None:
     """Run the command line. A failure that the user can act on is one line, and exit status 1."""
     # Collecting while libraries load, and again at exit, would take a third of a short command's time.
@@ -60,6 +71,7 @@ def main() -> None:
     configure_logging()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as on Ctrl-C: commit, then exit
     if sys.argv[1:] and {"--help", "--version"}.isdisjoint(sys.argv):
+        _share_heaps()
         _keep_pandas_unloaded()
     try:
         app()
