@@ -24,7 +24,7 @@ pointer: Any = intrinsic(_as_pointer)
 def _borrow(context: Any, argument: Any) -> Any:
     def unowned(context: Any, builder: Any, kind: Any, value: Any) -> Any:
         if isinstance(kind, numba.types.BaseTuple):
-            members = zip(kind, cgutils.unpack_tuple(builder, value), strict=True)
+            members = zip(kind, cgutils.unpack_tuple(builder, value), strict=True)  # type: ignore[call-overload]
             return context.make_tuple(builder, kind, [unowned(context, builder, *each) for each in members])
         if isinstance(kind, numba.types.Array):
             array = context.make_array(kind)(context, builder, value)

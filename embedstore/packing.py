@@ -6,16 +6,14 @@ word, then a bit for each word that is set unless the word is zero, and then the
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe import numbers
 from numpy.typing import NDArray
 
 from ..arrays import Ints
+from ..arrays.bits import trailing_zeros
 from ..arrays.compiling import jit
 
-trailing_zeros: Any = numbers.trailing_zeros
 Bytes = NDArray[np.uint8]
 WORD = 8
 GROUP = 64

@@ -1,6 +1,6 @@
 """The neighbours of a user's latest items, gathered once for both proposing and describing candidates."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -71,7 +71,7 @@ def _gather(
     into.keys[0] = (
         0  # the first entry stands for empty places, whose key is 0, and for free places of the index
     )
-    count = np.int64(1)
+    count: Any = np.int64(1)  # with a literal, numba would compile the callee twice
     for source in range(len(rows)):
         prefetch_neighbours(segments, rows[min(source + 1, len(rows) - 1)])
         keys, weights = neighbours_of(segments, rows[source])

@@ -185,8 +185,8 @@ def _within_caps(
     # What is counted: each item's own key, which may come once, and its values under each cap.
     size = len(keys)
     for cap in range(len(caps)):
-        for row in rows:
-            size += len(_codes_of(caps[cap], row))
+        for item in range(len(rows)):
+            size += len(_codes_of(caps[cap], rows[item]))
     index = empty_index(size)
     values = np.empty(size, np.uint64)
     left = np.empty(size, np.int64)
@@ -194,7 +194,8 @@ def _within_caps(
     own = np.empty(size, np.int64)
     taken = np.empty(room, np.uint64)
     distinct = count = 0
-    for item in order:
+    for rank in range(len(order)):
+        item = order[rank]
         if count == room:
             break
         owned = 0

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ..arrays import Floats, Keys, match
 from ..catalog import CATALOG_INDEX
-from ..catalog.catalog import current_catalog
+from ..catalog.catalog import Catalog, current_catalog
 from ..embedstore.reader import StoreReader
 from ..errors import InputError, StoreError
 from ..indexer.items import ITEM_INDEX
@@ -52,6 +52,7 @@ class StoreRecommender:
         self._items = ITEM_INDEX.generations(store)
         self._catalogs = CATALOG_INDEX.generations(store)
         self._view: RecommenderView | None = None
+        self._catalog: Catalog | None = None
         self._requests: RequestReader | None = None
         self._refreshing = threading.Lock()
         self.refresh()
@@ -190,9 +191,10 @@ class StoreRecommender:
 
     def _load(self) -> None:
         """A damaged generation leaves the one before in service, and keeps no withdrawal from holding."""
-        index, catalog = (self._view.index, self._view.catalog) if self._view else (None, None)
+        index = self._view.index if self._view else None
+        catalog = self._catalog
         try:
-            catalog = current_catalog(self._catalogs, catalog)
+            self._catalog = catalog = current_catalog(self._catalogs, catalog)
             if self._items.pointer().current != (index.generation.number if index else 0):
                 index = ItemIndex(generation, index) if (generation := self._items.current()) else index
         finally:

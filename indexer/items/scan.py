@@ -15,10 +15,10 @@ head, which is in the cache, or the next open rows of any cells, so that they wa
 from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from ...arrays import Floats, Ints, Keys, Mask
+from ...arrays.bits import trailing_zeros
 from ...arrays.simd import CACHE_LINE, prefetch
 from ...ranking.items import Items, floats_at, segment_of
 from ...ranking.maths import SORTING_ROOM, HashIndex, dot, empty_index, f32, probe, sort_places
@@ -216,15 +216,15 @@ def _scan_all(
             queued = _scan_run(segments, scope, search, runs[cell, segment], queued, length)
     _scan_head(segments, scope, search, length)
     _cosines_to_bounds(bounds, scope.angle, length)
-    count = np.uint64(0)
+    count = 0
     bar = progress.bar
     for cell in range(len(bounds)):
         for segment in range(runs.shape[1]):
             promising[count].cell = cell
             promising[count].segment = segment
-            count += np.uint64(runs[cell, segment].ceiling + bounds[cell] > bar)
-    for number in range(np.int64(count)):
-        ahead = promising[min(number + RUNS_AHEAD, np.int64(count) - 1)]
+            count += runs[cell, segment].ceiling + bounds[cell] > bar
+    for number in range(count):
+        ahead = promising[min(number + RUNS_AHEAD, count - 1)]
         _prefetch_run(scope, runs[ahead.cell, ahead.segment])
         own = promising[number]
         if runs[own.cell, own.segment].ceiling + bounds[own.cell] > progress.bar:
@@ -292,7 +292,7 @@ def _scan_run(
     entries = scope.cells.entries
     words = scope.open_entries.words
     width = len(search.code)
-    first = np.int64(run["first"])
+    first = int(run["first"])
     end = first + run["count"]
     least = search.progress[0].bar - bound
     for word in range(first // WORD, (end + WORD - 1) // WORD if end > first else 0):
@@ -301,7 +301,8 @@ def _scan_run(
             if entries[max(start, first)].ceiling <= least:
                 break
             words[word] = _open_bits(entries[start : start + WORD], scope.open_entries.mask)
-        bits = np.int64(words[word]) & (1 << min(end - start, WORD)) - 1 & -1 << max(first - start, 0)
+        in_run = ((1 << min(end - start, WORD)) - 1) & (-1 << max(first - start, 0))
+        bits = np.int64(words[word]) & in_run
         while bits:
             place = start + trailing_zeros(bits)
             bits &= bits - 1
@@ -319,9 +320,9 @@ def _scan_run(
 
 
 @borrowing
-def _open_bits(entries: Entries, mask: Mask) -> int:
+def _open_bits(entries: Entries, mask: Mask) -> np.int64:
     """One of `OpenEntries.words`."""
-    bits = 1 << WORD
+    bits = np.int64(1 << WORD)
     for place in range(len(entries)):
         bits |= np.int64(mask[np.uint32(entries[place].row)]) << place
     return bits
@@ -336,9 +337,8 @@ def _admit(segments: NDArray[np.void], open_: Mask, search: _Search, block: Entr
     bar = progress.bar
     above = np.uint64(0)
     for place in range(len(block)):
-        products[place] = (products[place] * search.step + search.error) * block[place].step + block[
-            place
-        ].prior
+        entry = block[place]
+        products[place] = (products[place] * search.step + search.error) * entry.step + entry.prior
         above |= np.uint64(products[place] > bar) << np.uint64(place)
     count = np.uint64(progress.candidates)
     lowest = progress.lowest

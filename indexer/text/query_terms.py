@@ -5,9 +5,9 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from ...arrays import Floats, Ints
+from ...arrays.bits import trailing_zeros
 from ...arrays.compiling import jit
 from .index import FUNCTION_WORDS, TextIndex
 from .query import LEAST_TYPO_LETTERS, MAX_WORDS, MINOR_WORDS, REMEMBERED_WORDS, Query

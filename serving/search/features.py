@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from ...arrays import Floats, Ints, Mask
 from ...arrays.addresses import borrowed
+from ...arrays.bits import trailing_zeros
 from ...arrays.compiling import jit
 from ...indexer.search.votes import NONE
 from ...indexer.text.index import (
@@ -365,7 +365,7 @@ def _describe_title(documents: Documents, query: QueryTerms, row: int, found: in
     _fill_term_words(query, found)
     for at in range(length):
         term = np.uint32(documents.terms[np.uint64(start + at)])
-        own = term_set(query, term)
+        own = term_set(query, variable(term))
         words = query.term_words[np.uint64(trailing_zeros(own | 1 << MAX_TERMS))]
         kind = documents.classes[term]
         rarity = documents.rarity[term]
@@ -373,7 +373,7 @@ def _describe_title(documents: Documents, query: QueryTerms, row: int, found: in
         qualifying |= (kind == PREPOSITION) & (not after_number) & (head >= 0)
         leading_terms |= 0 if qualifying else own
         is_head = (kind == WORD) & (not qualifying) & (not after_number)
-        head = np.int64(term) if is_head else head
+        head = variable(term) if is_head else head
         head_words = words if is_head else head_words
         total += rarity
         explained += rarity * f32(words != 0)

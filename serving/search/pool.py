@@ -6,6 +6,7 @@ import numpy as np
 
 from ...arrays import Floats, Ints, Mask
 from ...arrays.addresses import borrowed
+from ...arrays.simd import prefetch
 from ...indexer.search.amcad import Relation
 from ...indexer.search.votes import NONE, VoteArrays
 from ...ranking.maths import log
@@ -190,6 +191,7 @@ def admit(
                 weak += strength < 1
                 places[size] = place
                 size += 1
+                prefetch(popularity.ctypes.data + pool.rows[place] * popularity.strides[0], 1)
         starts[number + 1] = size
     rows = np.empty(size, np.int64)
     evidence = np.empty((size, EVIDENCE_COUNT), np.float32)
