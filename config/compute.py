@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from ..errors import InputError
+from .cores import usable_cores
 from .section import SettingsSection
 
 Engine = Literal["local", "ray"]
@@ -29,9 +30,7 @@ class ComputeSettings(SettingsSection, frozen=True):
     @property
     def cores(self) -> int:
         """How many threads to use."""
-        import polars as pl  # unlike Python, it counts a cgroup's quota
-
-        return self.threads or pl.thread_pool_size()
+        return self.threads or usable_cores()
 
     def check_device(self) -> None:
         """Raises `InputError` if the chosen GPU is not there."""
