@@ -31,7 +31,6 @@ def jit(**options: Any) -> Callable[[Kernel], Kernel]:
 
     Where no cache folder can be written, each process compiles the kernels for itself.
     """
-    options.pop("forceinline", None)
 
     def compile_lazily(function: Any) -> Any:
         return _Kernel(function, options)

@@ -2,8 +2,8 @@
 
 numba optimises each function and makes machine code of it, and then again for every function above it, which
 gets a copy. Here a function that kernels call stays LLVM's intermediate code, and only a kernel that Python
-calls is finished. numba offers no option for that, so this
-extends its classes, and the package asks for the one version of numba that they were tested with.
+calls is finished. numba offers no option for that, so this extends its classes, and the package asks for the
+one version of numba that they were tested with.
 """
 
 from typing import Any

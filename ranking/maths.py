@@ -1,7 +1,6 @@
 """Small compiled functions that the kernels of learning and of serving share."""
 
 import numpy as np
-import scipy.linalg.cython_blas  # noqa: F401  (the BLAS that numba calls; loaded, so that it can be limited)
 from numpy.typing import NDArray
 
 from ..arrays import Floats, Ints, Keys
@@ -12,9 +11,7 @@ HashIndex = NDArray[np.int32 | np.int16]
 """An open-addressing index into an array of keys. -1 is a free place, and its length is a power of two."""
 SORTING_ROOM = 64
 """A loop over a multiple of this runs wholly in vector registers."""
-# A call that is not inlined reaches one copy of its function in the run that compiles, and another when
-# loaded from the cache. Under fastmath the two round differently, and the first run would not repeat.
-_OPTIONS = {"nogil": True, "fastmath": True, "error_model": "numpy", "forceinline": True}
+_OPTIONS = {"nogil": True, "fastmath": True, "error_model": "numpy"}
 compiled = jit(**_OPTIONS, _nrt=True)
 borrowing = jit(**_OPTIONS, _nrt=False)
 """For a kernel that makes and returns no array. It counts no references, which can be most of the work."""

@@ -242,7 +242,7 @@ def _boost(order: Ints, factors: NDArray[np.float64]) -> None:
         order[place] = first + rank
 
 
-@jit(nogil=True, forceinline=True)
+@jit(nogil=True)
 def _codes_of(cap: np.void, row: int) -> NDArray[np.int32]:
     """The values that a catalog's `row` has of the cap's attribute. Row -1 has none."""
     span = numba.carray(pointer(cap["starts"] + 4 * max(row, 0)), 2, np.int32)

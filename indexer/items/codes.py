@@ -19,7 +19,7 @@ TOGETHER = LANES // 2
 """So many codes are multiplied at once, and share the work of adding up their lanes."""
 LARGEST = 127
 Codes = NDArray[np.int8]
-_OPTIONS = {"nogil": True, "fastmath": {"reassoc", "contract"}, "error_model": "numpy", "forceinline": True}
+_OPTIONS = {"nogil": True, "fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
 allocating = jit(**_OPTIONS, _nrt=True)
 """Like `ranking.maths.compiled`, but infinities keep their meaning."""
 borrowing = jit(**_OPTIONS, _nrt=False)

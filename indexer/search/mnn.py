@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
+import scipy.linalg.cython_blas  # noqa: F401  (the BLAS that numba calls; loaded, so that it can be limited)
 from threadpoolctl import threadpool_limits
 
 from ...arrays.compiling import jit

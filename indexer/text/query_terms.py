@@ -84,7 +84,7 @@ def _traits(word: str) -> int:
     return IS_SUBJECT | IS_SURE_SUBJECT * (len(word) >= LEAST_TYPO_LETTERS)
 
 
-@jit(nogil=True, _nrt=False, forceinline=True)
+@jit(nogil=True, _nrt=False)
 def term_set(query: QueryTerms, term: int) -> int:
     """The set that has only this term, or the empty set if the `query` lacks it."""
     possible = query.lookup[term & LOOKUP_SIZE - 1]

@@ -131,7 +131,7 @@ f32 = np.float32
 variable: Any = np.int64
 """Hides from numba that a number is constant, or it would compile each callee once more for it."""
 compiled = jit(nogil=True, error_model="numpy")
-borrowing = jit(nogil=True, error_model="numpy", _nrt=False, forceinline=True)
+borrowing = jit(nogil=True, error_model="numpy", _nrt=False)
 """For kernels that make no array. Counting references to their arguments would take most of their time."""
 
 

@@ -10,11 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...arrays import Columns, Floats, Ints, Keys
-from ...arrays.compiling import jit
 from ...arrays.simd import prefetch
 from ...embedstore.cache import Slots
 from ...embedstore.table import Table
-from ...ranking.maths import compiled
+from ...ranking.maths import borrowing, compiled
 from ...ranking.neighbourhood import UNIT
 from ...ranking.rows import BASKET, EARLIER, LATER, NEIGHBOURS, NEXT, RELATIONS
 from ...stream.pairs import Covisits
@@ -33,8 +32,6 @@ KEPT = 0.5 ** (1 / 6)
 """What is left of a weight after one period: the half-life is six periods."""
 WEAR = 4
 """A newcomer to a full set wears the lightest neighbour down by its own weight over this."""
-_uncounted = jit(nogil=True, fastmath=True, error_model="numpy", forceinline=True, _nrt=False)
-"""As `compiled`, but without counting references to arrays, which took a third of the time."""
 
 
 def fade(items: Table, slots: Slots, now: int) -> None:
@@ -97,26 +94,26 @@ def _count(
                 _add_to_totals(totals, second, amounts)
 
 
-@_uncounted
+@borrowing
 def _set_of(key: np.uint64) -> int:
     """The first of the places where this neighbour can lie."""
     return int(np.int64(key >> np.uint64(20))) % (NEIGHBOURS // SET) * SET
 
 
-@_uncounted
+@borrowing
 def _prefetch_set(neighbours: Keys, weights: Weights, item: int, key: np.uint64) -> None:
     offset = (item * NEIGHBOURS + _set_of(key)) * PLACE_BYTES
     prefetch(np.int64(neighbours.ctypes.data) + offset, SET * PLACE_BYTES)
     prefetch(np.int64(weights.ctypes.data) + offset, SET * PLACE_BYTES)
 
 
-@_uncounted
+@borrowing
 def _add_to_totals(totals: Floats, item: int, amounts: Ints) -> None:
     for relation in range(RELATION_COUNT):
         totals[item, relation] = max(totals[item, relation] + np.float32(amounts[relation] / UNIT), 0)
 
 
-@_uncounted
+@borrowing
 def _add(neighbours: Keys, weights: Weights, item: int, key: np.uint64, amounts: Ints) -> None:
     """Add to a neighbour's weights. A new one takes the place of the lightest, if it outweighs that."""
     first = _set_of(key)
@@ -142,7 +139,7 @@ def _add(neighbours: Keys, weights: Weights, item: int, key: np.uint64, amounts:
         weights[item, place, relation] = min(weights[item, place, relation] + amounts[relation], LARGEST)
 
 
-@_uncounted
+@borrowing
 def _take_back(neighbours: Keys, weights: Weights, item: int, place: int, amounts: Ints) -> None:
     """Add negative `amounts` to a neighbour's weights. It leaves the list when nothing is left of them."""
     left = 0
@@ -153,7 +150,7 @@ def _take_back(neighbours: Keys, weights: Weights, item: int, place: int, amount
         neighbours[item, place] = 0
 
 
-@_uncounted
+@borrowing
 def _lightest(weights: Weights, item: int, first: int, key: np.uint64) -> tuple[int, int]:
     """A place in the set that begins at `first`, and its weight, which is less than twice the least.
 
@@ -169,14 +166,14 @@ def _lightest(weights: Weights, item: int, first: int, key: np.uint64) -> tuple[
     return place, _weight_at(weights, item, place)
 
 
-@_uncounted
+@borrowing
 def _weight_at(weights: Weights, item: int, place: int) -> int:
     row = np.uint64(item)
     at = np.uint64(place)
     return int(np.int64(weights[row, at, LATER]) + weights[row, at, EARLIER] + weights[row, at, BASKET])
 
 
-@_uncounted
+@borrowing
 def _place_of(neighbours: Keys, item: int, first: int, key: np.uint64) -> int:
     """Where the key is in the set that begins at `first`, or -1."""
     found = 0
@@ -204,7 +201,7 @@ def _lists_of(items: Columns) -> _Lists:
     return _Lists(items["neighbours"], weights, weights.view(np.uint64).reshape(-1, NEIGHBOURS))
 
 
-@_uncounted
+@borrowing
 def _merge(items: _Lists, slots: Slots, before: _Lists, after: _Lists, amounts: Ints) -> None:
     for row, item in enumerate(slots):
         for first in range(0, NEIGHBOURS, SET):
@@ -225,7 +222,7 @@ def _merge(items: _Lists, slots: Slots, before: _Lists, after: _Lists, amounts: 
                     _add_change(items, item, key, after.weights[row, place], amounts)
 
 
-@_uncounted
+@borrowing
 def _is_same_set(one: _Lists, row: int, other: _Lists, other_row: int, first: int) -> bool:
     """Whether two rows agree in the set that begins at `first`."""
     differences = np.uint64(0)
@@ -235,7 +232,7 @@ def _is_same_set(one: _Lists, row: int, other: _Lists, other_row: int, first: in
     return not differences
 
 
-@_uncounted
+@borrowing
 def _add_change(items: _Lists, item: int, key: np.uint64, ours: Weights, amounts: Ints) -> None:
     """Add the `amounts` by which a worker has changed a neighbour's weights, leaving them at `ours`."""
     grown = 0
