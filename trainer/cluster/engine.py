@@ -205,12 +205,13 @@ class RayEngine:
         self._await_rounds(QUEUED)
 
     def _start_round(self, round_: Round, earlier: list[Any]) -> list[Any]:
-        """The first worker also trains the rankers, so it gets half as many users as each of the others."""
+        """The first worker also trains the rankers, so it gets two parts of the users, and others three."""
         events = round_.events
         workers = self._actors.workers[: max(len(events) // LEAST_SHARE, 1)]
-        halves = events["item_id" if round_.listing else "user_id"].hash() % (2 * len(workers) - 1)
-        owners = (halves + 1) // 2
         done = round_.done
+        # Each round draws the parts anew, so that the rankers meet all users.
+        parts = events["item_id" if round_.listing else "user_id"].hash(done) % (3 * len(workers) - 1)
+        owners = (parts + 1) // 3
         self._begun = []
         calls = []
         for number, worker in enumerate(workers):

@@ -16,9 +16,11 @@ from gyrec.models.recommender.publishing import Publisher
 from gyrec.pipeline.writer import Writer
 from gyrec.ranking.rows import SHOWN
 from gyrec.stream.batch import Batch, empty_batch
+from gyrec.stream.events.columns import FEATURE
 from gyrec.synthetic.shop import generate_shop
 from gyrec.trainer.cluster.connection import connect
 from gyrec.trainer.spherical.state import SECTION, load_state
+from gyrec.trainer.spherical.traits import SHARED
 from tests.broker import free_ports
 from tests.logs import churning, files, saved
 from tests.nodes import two_nodes
@@ -61,8 +63,9 @@ def test_every_event_is_learned_once_through_lost_workers_shards_and_a_node(
     monkeypatch.setattr("gyrec.trainer.cluster.engine.LEAST_SHARE", 1000)  # so that rounds are shared
     events = generate_shop(events=30_000, users=300, items=1600)[0]
     events = events.with_columns(pl.col("timestamp").dt.epoch("ms"), pl.col("label") == 1)
+    events = events.with_columns((pl.int_range(pl.len()) % 7).cast(pl.String).alias(FEATURE + "day"))
     parts = [Batch(part, empty_batch().rejects, {}, 0) for part in events.iter_slices(3000)]
-    layer = {"model": {"dim": 16}, "index": {"exact_items": 1000}}
+    layer = {"model": {"dim": 16, "features": ["day"]}, "index": {"exact_items": 1000}}
     layer["store"] = {"limits": {"users": {"idle": "5d"}}}  # longer than any pause, shorter than a checkpoint
     with Writer(tmp_path / "local", [], layer, follow=False) as writer:
         for part in parts:
@@ -119,6 +122,8 @@ def test_every_event_is_learned_once_through_lost_workers_shards_and_a_node(
     assert ours.pairs == pytest.approx(theirs.pairs, rel=0.01)
     (users, pages), (local_users, local_pages) = (rows(s, "users") for s in (store, tmp_path / "local"))
     assert (users["history"] == local_users["history"]).all() and pages == local_pages != []
+    assert (users["context"] == local_users["context"]).all() and users["context"].any()
+    assert rows(store, "traits")[0]["witness"].tolist() == [SHARED] * 7
     items, local_items = (rows(s, "items")[0] for s in (store, tmp_path / "local"))
     np.testing.assert_allclose(items["counts"][:, SHOWN, -1], local_items["counts"][:, SHOWN, -1], rtol=0.01)
     assert (items["sequence"].any(axis=1) == local_items["sequence"].any(axis=1)).all()
@@ -131,7 +136,9 @@ def test_a_sharded_store_keeps_to_ray_and_is_served_evicted_wiped_and_replayed(n
     api.train(saved(events[:3000], tmp_path / "log.csv"), store, dim=8)
     api.reshard(store, 3)
     topic.produce(events[3000:].to_dicts())
-    (config := tmp_path / "gyrec.toml").write_text("[store.limits.users]\nmax_rows = 800\n")
+    (config := tmp_path / "gyrec.toml").write_text(
+        "[store.limits]\nusers.max_rows = 800\nitems.admit_after = 2\n"
+    )
     with serving("run", topic.url, "--store", store, "--config", config) as (
         process,
         client,
