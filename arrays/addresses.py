@@ -42,5 +42,5 @@ borrowed: Any = intrinsic(_borrow)
 """In a kernel, `borrowed(argument)` is the same array or tuple of arrays, with no references counted.
 
 Counting takes two atomic operations for each array of a tuple, in each function that it is passed to. Only
-a kernel's own arguments may be borrowed, which its caller keeps alive, and it must return no view of them.
+a kernel's own arguments may be borrowed, which its caller keeps alive, and no view of them may outlive it.
 """

@@ -75,7 +75,7 @@ def transposed(matrix: Floats) -> Floats:
 
 
 @jit(nogil=True)
-def prefetch(address: int, size: int) -> None:
+def prefetch(address: int | np.int64, size: int) -> None:
     """Begin to bring the `size` bytes at `address` into the cache. No address is an error."""
     for offset in range(0, size, CACHE_LINE):  # as often for any address, so that the loop's end is predicted
         _prefetch_line(address + offset)

@@ -3,7 +3,6 @@
 import atexit
 import ctypes
 import gc
-import os
 import signal
 import sys
 from contextlib import suppress
@@ -11,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from ..config.cores import usable_cores
 from ..errors import GyrecError
 from . import answer, demo, evaluate, inspect, learn, maintain, operate, search, serve
 from .output import configure_logging, say
@@ -60,7 +60,7 @@ def _keep_pandas_unloaded() -> None:
 def _share_heaps() -> None:
     """glibc gives threads up to eight heaps a core, and each keeps about the most that it ever held."""
     with suppress(AttributeError):  # another C library
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, len(os.sched_getaffinity(0)))
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, usable_cores())
 
 
 def main() -> None:

@@ -52,6 +52,7 @@ spec:
           resources: {requests: {cpu: "2", memory: 4Gi}, limits: {memory: 8Gi}} # with room for a replay
           env: # a request is no quota, so gyrec would otherwise start a thread for each core of the node
             - {name: GYREC_COMPUTE__THREADS, valueFrom: &cores {resourceFieldRef: {resource: requests.cpu}}}
+            - {name: POLARS_MAX_THREADS, value: "1"}
             - {name: OMP_NUM_THREADS, valueFrom: *cores}
           securityContext:
             allowPrivilegeEscalation: false

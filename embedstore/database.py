@@ -195,6 +195,8 @@ class _Files(NamedTuple):
     """The name, inode and size of each list of sorted files. It grows at a flush, ingestion or compaction."""
     logs: frozenset[tuple[str, int]] = frozenset()
     """The name and size of each write-ahead log."""
+    sorted_files: frozenset[str] = frozenset()
+    """A compaction deletes its inputs only after it has written the list. A reader must then let them go."""
 
     @classmethod
     def of(cls, store: Path) -> "_Files":
@@ -206,6 +208,7 @@ class _Files(NamedTuple):
             return cls(
                 frozenset((file.name, file.inode(), file.stat().st_size) for file in manifests),
                 frozenset((file.name, file.stat().st_size) for file in files if file.name.endswith(".log")),
+                frozenset(file.name for file in files if file.name.endswith(".sst")),
             )
         except OSError:
             return cls()

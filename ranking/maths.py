@@ -7,7 +7,7 @@ from ..arrays import Floats, Ints, Keys
 from ..arrays.compiling import jit
 
 f32 = np.float32
-HashIndex = NDArray[np.int32 | np.int16]
+HashIndex = NDArray[np.int32]
 """An open-addressing index into an array of keys. -1 is a free place, and its length is a power of two."""
 SORTING_ROOM = 64
 """A loop over a multiple of this runs wholly in vector registers."""

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ..arrays import Floats, Ints, Keys
 from .items import Items, neighbours_of, prefetch_neighbours, weight_of
-from .maths import HashIndex, borrowing, compiled, f32
+from .maths import borrowing, compiled, f32
 from .profile import Profile
 from .rows import BASKET, EARLIER, LATER, NEIGHBOURS, NEXT, RELATIONS
 
@@ -26,7 +26,8 @@ class Neighbourhood(NamedTuple):
     """The distinct neighbours of some items, which are called its sources."""
 
     keys: Keys
-    hash_index: HashIndex
+    hash_index: NDArray[np.int16]
+    """An open-addressing index into `keys`. 0 is a free place."""
     votes: Floats
     """For each of `keys`, the sum of its shares of the sources' weights. Later sources count for more."""
     entries: NDArray[np.uint16]
@@ -68,9 +69,8 @@ def _gather(
     unmatched: NDArray[np.uint8],
 ) -> int:
     """Returns the number of entries. The last two arguments are room for one source's neighbours."""
-    into.keys[0] = (
-        0  # the first entry stands for empty places, whose key is 0, and for free places of the index
-    )
+    # The first entry stands for empty places, whose key is 0, and for free places of the index.
+    into.keys[0] = 0
     count: Any = np.int64(1)  # with a literal, numba would compile the callee twice
     for source in range(len(rows)):
         prefetch_neighbours(segments, rows[min(source + 1, len(rows) - 1)])
@@ -118,7 +118,7 @@ def _fill_shares(weights: Keys, worth: np.float32, totals: Floats, shares: Float
 
 @borrowing
 def _enter(
-    index: HashIndex,
+    index: NDArray[np.int16],
     found: Keys,
     count: int,
     keys: Keys,
@@ -148,7 +148,7 @@ def _enter(
 
 
 @borrowing
-def _place_of(index: HashIndex, found: Keys, key: np.uint64) -> np.uint64:
+def _place_of(index: NDArray[np.int16], found: Keys, key: np.uint64) -> np.uint64:
     """Like `probe`, for an index in which 0 is a free place."""
     mask = np.uint64(len(index) - 1)
     place = key & mask

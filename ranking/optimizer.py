@@ -68,7 +68,7 @@ class Optimizer(NamedTuple):
     curvature: Doubles
     moments: Doubles
     learning_rate: float
-    count: int
+    to_learn: int
     """How many lists it is to learn."""
     slopes: Slopes
     whitening: Floats
@@ -86,7 +86,7 @@ def learn(optimizer: Optimizer, lists: Lists, done: int) -> None:
         own = slice(lists.starts[number], lists.starts[number + 1])
         add_slopes(optimizer.latest, lists.features[own], lists.targets[own], optimizer.slopes, done % BATCH)
         done += 1
-        if done % BATCH == 0 or done == optimizer.count:
+        if done % BATCH == 0 or done == optimizer.to_learn:
             _step(optimizer, done)
 
 

@@ -74,7 +74,7 @@ class Ranker(msgspec.Struct, frozen=True):
             curvature=_unpacked(self.curvature).reshape(width, width).astype(float),
             moments=_unpacked(self.moments).reshape(width + 1, width + 1).astype(float),
             learning_rate=float(LEARNING_RATE),
-            count=sum(len(part.starts) - 1 for part in parts),
+            to_learn=sum(len(part.starts) - 1 for part in parts),
             slopes=no_slopes(network.weight_count(width), width),
             whitening=np.empty((width + 1, width + 1), np.float32),
         )

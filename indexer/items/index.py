@@ -101,7 +101,7 @@ class ItemIndex:
         if len(most_trending) < min(TRENDING, count):
             most_trending = largest(self.trending, np.flatnonzero(mask) if rows is None else rows, TRENDING)
         return self._selection(
-            Scope(mask, head, cells, OpenEntries.of(cells, mask), 0.0, self.trending, most_trending)
+            Scope(mask, head, cells, OpenEntries.of(cells, mask), 0.0, self.trending, most_trending, count)
         )
 
     def only(self, selection: Selection, rows: Ints) -> Selection:

@@ -99,6 +99,8 @@ class Scope(NamedTuple):
     """Each row's score for a request of which nothing is known."""
     most_trending: Ints
     """The first few open rows in that order."""
+    most_open: int = 2**62
+    """No more rows than this are open."""
 
 
 class _Search(NamedTuple):
@@ -179,8 +181,9 @@ def nearest(items: Items, scope: Scope, taste: Floats, barred: Ints, rows: Ints,
 def trending(scope: Scope, rows: Ints, scores: Floats) -> int:
     """Like `nearest`, for a request of which nothing is known, and which so has nothing barred."""
     _clear(rows, scores)
-    if len(rows) <= len(scope.most_trending):
-        for place in range(len(rows)):
+    wanted = min(len(rows), scope.most_open)
+    if wanted <= len(scope.most_trending):
+        for place in range(wanted):
             rows[place] = scope.most_trending[place]
             scores[place] = scope.trending[rows[place]]
     else:

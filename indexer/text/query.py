@@ -1,9 +1,10 @@
 """Reading a typed query: each word is matched by its own term, a repair of it or a synonym."""
 
 import math
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
-from typing import NamedTuple
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -87,7 +88,7 @@ class QueryReader:
         self._vocabulary = index.vocabulary
         self._frequencies: list[int] = index.frequencies.tolist()
         self._fields: list[int] = index.engine_fields.tolist()
-        self._term = lru_cache(REMEMBERED_WORDS)(self._find_term)
+        self._term = _remembering(self._find_term)
         stop_terms = map(self._term, MINOR_WORDS)
         many = max(STOP_SHARE * len(index.ids), LEAST_STOP_PRODUCTS)
         self._stop_terms = {
@@ -97,11 +98,11 @@ class QueryReader:
         for group in synonyms:
             self._add_synonyms([_with_unit_names(split_words(phrase)) for phrase in group])
         self._longest_synonym = max(map(len, self._synonyms), default=0)
-        self._typos = lru_cache(REMEMBERED_WORDS)(self._find_typos)
+        self._typos = _remembering(self._find_typos)
         self._pairs = lru_cache(REMEMBERED_WORDS)(index.pair_count)
-        self._clauses = lru_cache(REMEMBERED_WORDS)(self._make_clauses)
-        self._splits = lru_cache(REMEMBERED_WORDS)(self._find_splits)
-        self._respacings = lru_cache(REMEMBERED_WORDS)(self._find_respacings)
+        self._clauses = _remembering(self._make_clauses)
+        self._splits = _remembering(self._find_splits)
+        self._respacings = _remembering(self._find_respacings)
 
     def read(self, text: str, *, cautious: bool = False) -> Query:
         """If `cautious`, a short word is repaired only where a neighbour bears the repair out."""
@@ -296,3 +297,8 @@ def _with_unit_names(words: list[str]) -> list[str]:
         UNIT_NAMES.get(word, word) if at and words[at - 1][0].isdigit() else word
         for at, word in enumerate(words)
     ]
+
+
+def _remembering(method: Any) -> Callable[..., Any]:
+    """A bound method with a cache. It holds its object weakly, as a cycle would keep old indices alive."""
+    return lru_cache(REMEMBERED_WORDS)(partial(method.__func__, weakref.proxy(method.__self__)))

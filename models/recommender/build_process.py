@@ -38,8 +38,6 @@ class BuildOrder(msgspec.Struct):
 
 def build_in_process(order: BuildOrder, draft: Draft, stop: threading.Event) -> ItemIndexMetadata:
     """Fill `draft` from the store's latest commit. The process ends on `stop`, or if this one dies."""
-    if stop.is_set():
-        raise StoreError(GIVEN_UP)
     with tempfile.TemporaryDirectory(dir=Path(order.store, SCRATCH)) as folder:
         Path(folder, _ORDER).write_bytes(msgspec.msgpack.encode(order))
         # In a group of its own, since Ctrl-C is for this process to handle.

@@ -30,7 +30,7 @@ from ...indexer.items.metadata import ItemIndexMetadata, ModelSnapshot
 from ...indexer.items.segments import SegmentWriter, Spread, one_by_one
 from ...monitoring.logs import Complaint
 from ...trainer.spherical.state import SECTION, load_state
-from .build_process import BuildOrder, build_in_process
+from .build_process import GIVEN_UP, BuildOrder, build_in_process
 from .describing import tried_items
 
 MAX_TRACKED = 2_000_000
@@ -124,12 +124,15 @@ class Publisher:
                     if base and base.path.exists() and changed is not None
                     else None
                 )
-                if stop and builder.size(plan) > MOST_BUILT_HERE and not self._spread:
-                    order = BuildOrder(str(self._store), self._settings, snapshot)
-                    if plan and changed is not None:
-                        order.earlier = str(plan.earlier.path)
-                        order.changed = changed.tobytes()
-                    return build_in_process(order, draft, stop)
+                if stop and builder.size(plan) > MOST_BUILT_HERE:
+                    if stop.is_set():
+                        raise StoreError(GIVEN_UP)
+                    if not self._spread:
+                        order = BuildOrder(str(self._store), self._settings, snapshot)
+                        if plan and changed is not None:
+                            order.earlier = str(plan.earlier.path)
+                            order.changed = changed.tobytes()
+                        return build_in_process(order, draft, stop)
                 return builder.build(draft, plan)
 
             def publish(fill: Fill) -> Generation:

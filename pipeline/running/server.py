@@ -23,7 +23,7 @@ from ...monitoring.metrics import Metrics
 from ...monitoring.processes import SHARED_METRICS
 from ...serving.http.access import Access
 from ...serving.http.app import create_app
-from ...serving.http.connections import IDLE_SECONDS, BoundedConnection, Connections
+from ...serving.http.connections import BoundedConnection, Connections
 from ...serving.http.events import Post
 from ...serving.http.guard import Guard
 from ...serving.pauses import short_pauses
@@ -146,6 +146,5 @@ def _configured(application: Guard) -> uvicorn.Config:
         ws="none",
         proxy_headers=False,
         server_header=False,
-        timeout_keep_alive=IDLE_SECONDS,
         timeout_graceful_shutdown=DRAIN_SECONDS,
     )

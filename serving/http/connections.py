@@ -149,6 +149,9 @@ class BoundedConnection(HttpToolsProtocol):
         if self._all.buffered > MAX_BUFFERED_BYTES:
             self._all.free_bytes()
 
+    def eof_received(self) -> None:
+        self._replies.flush()  # a client may stop sending and still read
+
     def on_message_begin(self) -> None:
         if len(self.pipeline) >= MAX_PIPELINED:
             raise ValueError("too many requests wait on one connection")  # uvicorn answers 400, and closes

@@ -275,7 +275,7 @@ def _match(query: QueryTerms, found: int) -> tuple[int, float]:
     return query.known_words[slot], query.known_shares[slot]
 
 
-@jit(nogil=True, error_model="numpy", _nrt=False)
+@borrowing
 def _find_match(query: QueryTerms, found: int) -> tuple[int, float]:
     if not found:
         return 0, 0.0

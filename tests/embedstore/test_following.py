@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from gyrec.embedstore.database import MB, Follower, Primary
+from gyrec.embedstore.folder import DATABASE
 from tests.running import PATIENCE_SECONDS
 
 KEYS = [b"k%03d" % number for number in range(100)]
@@ -58,6 +59,15 @@ def test_a_deleted_file_is_last_closed_outside_of_rocksdb(primary):
         with follower._links.updated():
             follower._rocks.try_catch_up_with_primary()
             assert deleted_but_open(primary.store)
+        assert not deleted_but_open(primary.store)
+
+
+def test_a_file_that_is_deleted_after_the_last_write_is_let_go(primary):
+    commit(primary.ingest, 1)
+    (obsolete := primary.store / DATABASE / "999999.sst").touch()
+    with closing(Follower(primary.store, MB)) as follower:
+        obsolete.unlink()
+        follower.refresh()
         assert not deleted_but_open(primary.store)
 
 

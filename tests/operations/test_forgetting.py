@@ -6,6 +6,7 @@ import pytest
 
 from gyrec import api
 from gyrec.config import Settings
+from gyrec.config.store import Limits
 from gyrec.embedstore.reader import StoreReader
 from gyrec.eventlog.reader import LogReader
 from gyrec.operations.forgetting import unknown_ids
@@ -179,7 +180,7 @@ def test_a_feature_value_goes_with_the_only_user_who_has_shown_it(events, tmp_pa
         for folder in layout.paths(store):
             with closing(Shard()) as shard:
                 shard.open(folder, layout.count, layout.checkpoint, Settings())
-                shard.table("traits", trait_fields(16), 0.1, None)
+                shard.table("traits", trait_fields(16), 0.1, Limits())
                 shard.erase("users", hashes)
     else:
         api.reshard(store, 3 if way == "shards" else 1)

@@ -207,7 +207,7 @@ class RayEngine:
     def _start_round(self, round_: Round, earlier: list[Any]) -> list[Any]:
         """The first worker also trains the rankers, so it gets two parts of the users, and others three."""
         events = round_.events
-        workers = self._actors.workers[: max(len(events) // LEAST_SHARE, 1)]
+        workers = self._actors.workers[: None if round_.listing else max(len(events) // LEAST_SHARE, 1)]
         done = round_.done
         # Each round draws the parts anew, so that the rankers meet all users.
         parts = events["item_id" if round_.listing else "user_id"].hash(done) % (3 * len(workers) - 1)

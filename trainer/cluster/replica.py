@@ -35,6 +35,8 @@ class Replica:
     """Asked for in this round, and not there. So is 0, which fills empty places."""
     _fresh: Slots
     """The rows that shards have made, and that the learner has not admitted yet."""
+    _reserved: list[tuple[int, NDArray[np.object_], Any]]
+    """For each request that is under way: its shard, its ids, and the answer to come."""
 
     def __init__(
         self, name: str, fields: list[Field], admit_after: int, shards: list[Any], kernel: StepThread
@@ -152,7 +154,7 @@ class Replica:
         return pushes
 
     def _begin_round(self) -> None:
-        self._reserved: list[tuple[int, NDArray[np.object_], Any]] = []
+        self._reserved = []
         self._keys: dict[bytes, int] = {}
         self._absent = np.zeros(1, np.uint64)
         self._fresh = np.empty(0, np.int64)

@@ -33,7 +33,7 @@ from .state import LearnerState
 
 FIRST_STEP = 64
 """The number of events in the first steps."""
-STEP_GROWTH = 24
+STEP_GROWTH = 48
 """A step holds the events so far divided by this, so that a short log too is learned in many steps."""
 REUSED_BYTES = 31 << 20
 """Once glibc has freed a block this large, it keeps smaller ones. Each step would fault in new pages."""

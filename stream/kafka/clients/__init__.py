@@ -1,5 +1,6 @@
 """kafka-python and confluent-kafka behind one contract."""
 
+import logging
 import re
 
 from ....config.stream import KafkaSettings
@@ -7,6 +8,7 @@ from ....errors import InputError
 from .contract import BadOptionsError, Client
 
 _URL = re.compile(r"kafka://((?:[^/@,\s]+:\d{1,5},?)+)/([\w.-]{1,249})/?", re.ASCII | re.IGNORECASE)
+_log = logging.getLogger(__name__)
 
 
 def connect(url: str, settings: KafkaSettings) -> Client:
@@ -20,9 +22,10 @@ def connect(url: str, settings: KafkaSettings) -> Client:
 
         try:
             return ConfluentClient(servers, topic, settings)
-        except BadOptionsError:
+        except BadOptionsError as error:
             if settings.client == "confluent":
                 raise
+            _log.info("using kafka-python, since confluent-kafka says: %s", error)
     from .python import PythonClient
 
     return PythonClient(servers, topic, settings)

@@ -75,6 +75,8 @@ class ConfluentClient:
             tokens = TokenSource(settings)
             extensions = settings.oauth.extensions
             self._options["oauth_cb"] = lambda _: (*tokens.token(), "", extensions)
+        if settings.options:  # only a consumer checks those that are its own
+            self.consumer().close()
         self._admin = self._make(AdminClient, {"error_cb": self._note})
         try:
             self.cluster_id: str = self._admin.list_topics(topic, timeout=self._timeout).cluster_id

@@ -51,6 +51,13 @@ def test_clients_that_keep_it_waiting_are_closed(running, store, connect, monkey
         assert last_words(silent) == b"" and last_words(working).count(b"HTTP/1.1 200") == 2
 
 
+def test_a_client_that_has_stopped_sending_gets_its_reply(running, store, connect):
+    with running(store) as client:
+        for _ in range(10):
+            (probe := connect(client, HEALTH)).shutdown(socket.SHUT_WR)
+            assert last_words(probe).startswith(b"HTTP/1.1 200")
+
+
 def test_stalled_uploads_give_way_to_one_that_ends(running, store, connect, monkeypatch):
     monkeypatch.setattr(connections, "MAX_BUFFERED_BYTES", 100_000)
     with running(store) as client:

@@ -1,14 +1,17 @@
 """What clicks change in search, with no AMCAD: `train` and `run` count them by themselves."""
 
-from contextlib import closing
+import gc
+from contextlib import ExitStack, closing
 
 import numpy as np
 import polars as pl
 import pytest
 
 from gyrec import api
+from gyrec.catalog.updating import update_catalog
 from gyrec.embedstore.erasures import Erasures
 from gyrec.indexer.search import SEARCH_INDEX
+from gyrec.indexer.text.index import TextIndex
 from gyrec.serving.search import features, pool
 from gyrec.serving.search.searcher import StoreSearcher
 from tests.running import client_of, eventually
@@ -46,6 +49,22 @@ def learn(tmp_path):
 def found(store, query, **options):
     with api.Searcher(store) as searcher:
         return searcher.search(query, **options)["item_id"].to_list()
+
+
+def test_an_outdated_text_index_is_freed_without_the_garbage_collector(learn):
+    def indices():
+        return sum(type(each) is TextIndex for each in gc.get_objects())
+
+    store = learn(clicks(range(6), "red shoe", "boots"))
+    with api.Searcher(store) as searcher, ExitStack() as stack:
+        searcher.search("red shoes")
+        gc.disable()
+        stack.callback(gc.enable)
+        before = indices()
+        for number in range(4):
+            update_catalog(store, pl.DataFrame({"item_id": ["kit"], "title": [f"lamp{number} shade"]}))
+            eventually(lambda: "kit" in searcher.search(f"lamp{number}")["item_id"])  # noqa: B023
+        assert indices() <= before + 1
 
 
 def test_one_user_has_one_vote(learn):

@@ -147,7 +147,12 @@ def test_raw_options_reach_the_client(read, own_broker, kafka_client, monkeypatc
 
 def test_options_choose_the_client_that_takes_them(make_topic):
     url = make_topic().url
-    for options, kind in ({}, ConfluentClient), ({"ssl_check_hostname": True}, PythonClient):
+    for options, kind in (
+        ({}, ConfluentClient),
+        ({"client_rack": "a"}, ConfluentClient),
+        ({"ssl_check_hostname": True}, PythonClient),
+        ({"fetch_max_bytes": 500_000}, PythonClient),
+    ):
         with closing(connect(url, KafkaSettings(options=options))) as client:
             assert type(client) is kind
     with pytest.raises(InputError, match=r"ssl\.check\.hostname"):
