@@ -11,8 +11,7 @@ demo: .venv/runtime
 
 test: .venv/dev
 	@# The tests start hundreds of processes, which should neither parse the source again nor spin for a core.
-	$(BIN)/python -m compileall -q $(FOLDERS)
-	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	PYTHONDONTWRITEBYTECODE= OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -46,5 +45,5 @@ $(BIN)/uv:
 	@touch $@
 
 .venv/dev .venv/bench: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[dev,$(@F)]'
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev,$(@F)]'
 	@touch $@

@@ -15,7 +15,8 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
-from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.caching import CompileResultCacheImpl, FunctionCache, IndexDataCacheFile
+from numba.core.environment import Environment
 from numba.core.registry import CPUDispatcher
 from numba.core.runtime import rtsys
 
@@ -68,8 +69,29 @@ class _Kernel(_CachedDispatcher):
     compile.__code__ = compile.__code__.replace(co_stacksize=2**17)
 
 
+class _KernelSerializer(CompileResultCacheImpl):
+    def reduce(self, compiled: Any) -> tuple[Any, ...]:
+        *parts, environments = super().reduce(compiled)
+        return *parts, tuple(map(_without_scipy, environments))
+
+
+def _without_scipy(environment: Any) -> Any:
+    """Loading a callee's environment imports its module, though machine code reads none of its globals.
+
+    numba's `arraymath` would import `scipy.linalg`, which is a sixth of a short command's time.
+    """
+    if environment.globals["__name__"] != "numba.np.arraymath":
+        return environment
+    plain = Environment(vars(numba))
+    plain.env_name = environment.env_name
+    plain.consts[:] = environment.consts
+    return plain
+
+
 class _KernelCache(FunctionCache):
     """Names each cached file by a digest of everything that was compiled into it."""
+
+    _impl_class = _KernelSerializer
 
     def __init__(self, function: Any, options: dict[str, Any]) -> None:
         super().__init__(function)

@@ -205,8 +205,8 @@ def _prefetch_row(column: int, local: int, size: int) -> None:
 def prefetch_neighbours(segments: NDArray[np.void], row: int) -> None:
     """Begin to load what `neighbours_of` gives."""
     keys, weights = neighbours_of(segments, row)
-    prefetch(np.int64(keys.ctypes.data), keys.nbytes)  # type: ignore[arg-type]
-    prefetch(np.int64(weights.ctypes.data), weights.nbytes)  # type: ignore[arg-type]
+    prefetch(np.int64(keys.ctypes.data), keys.nbytes)
+    prefetch(np.int64(weights.ctypes.data), weights.nbytes)
 
 
 @compiled

@@ -71,7 +71,7 @@ class Broker:
     """`folder` holds ca.pem, client.pem and client.key for its secure `listeners`."""
 
     def __init__(self, folder):
-        self.folder, self._java = folder, [*JAVA, "-cp", f"{installed(JARS.name, _install_jars)}/*"]
+        self.folder, self._java = folder, [*JAVA, "-cp", f"{kafka_jars()}/*"]
         ports = free_ports(len(LISTENERS))
         self.listeners = {name: f"127.0.0.1:{port}" for name, port in zip(LISTENERS, ports, strict=True)}
         self.address, self._config = self.listeners["PLAINTEXT"], folder / "server.properties"
@@ -165,6 +165,10 @@ def installed(name, install):
             install(Path(folder, name))
             Path(folder, name).rename(CACHE / name)
     return CACHE / name
+
+
+def kafka_jars():
+    return installed(JARS.name, _install_jars)
 
 
 def _install_jars(folder):

@@ -11,7 +11,13 @@ settings.register_profile(
 )
 settings.load_profile("gyrec")
 
-FIRST = ("tests/test_first_run", "tests/stream/", "tests/trainer/cluster/", "tests/test_docs")
+FIRST = (
+    "tests/test_first_run",
+    "tests/stream/test_",
+    "tests/stream/",
+    "tests/trainer/cluster/",
+    "tests/test_docs",
+)
 """One worker compiles the kernels while the other reads streams, which needs few. Long files follow."""
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.broker import JAVA, free_ports, installed, run
+from tests.broker import JAVA, free_ports, installed, kafka_jars, run
 
 S3_KEY, S3_SECRET = "gyrec", "secret-of-the-test"
 APICURIO = "2.3.1.Final"
@@ -20,10 +20,9 @@ APICURIO = "2.3.1.Final"
 @contextmanager
 def running_s3():
     """Yields its endpoint."""
-    minio = shutil.which("minio") or installed("minio", _install_minio) / "bin" / "minio"
     [port] = free_ports(1)
     settings = {"ROOT_USER": S3_KEY, "ROOT_PASSWORD": S3_SECRET, "BROWSER": "off", "UPDATE": "off"}
-    command = [minio, "server", "--certs-dir", "certs", "--address", f"127.0.0.1:{port}", "data"]
+    command = [_minio(), "server", "--certs-dir", "certs", "--address", f"127.0.0.1:{port}", "data"]
     environment = {f"MINIO_{name}": value for name, value in settings.items()}
     with _running(command, f"http://127.0.0.1:{port}/minio/health/cluster", environment):
         yield f"http://127.0.0.1:{port}"
@@ -32,12 +31,20 @@ def running_s3():
 @contextmanager
 def running_registry():
     """Yields the URL under which it speaks Confluent's protocol."""
-    [jar] = installed(f"apicurio-{APICURIO}", _install_apicurio).glob("*.jar")
     [port] = free_ports(1)
     url = f"http://127.0.0.1:{port}/apis/ccompat/v6"
     environment = {"QUARKUS_HTTP_HOST": "127.0.0.1", "QUARKUS_HTTP_PORT": str(port)}
-    with _running([*JAVA, "-jar", jar], f"{url}/subjects", environment):
+    with _running([*JAVA, "-jar", _apicurio()], f"{url}/subjects", environment):
         yield url
+
+
+def _minio():
+    return shutil.which("minio") or installed("minio", _install_minio) / "bin" / "minio"
+
+
+def _apicurio():
+    [jar] = installed(f"apicurio-{APICURIO}", _install_apicurio).glob("*.jar")
+    return jar
 
 
 def _install_minio(folder):
@@ -75,3 +82,8 @@ def _answers(url):
     with suppress(httpx.TransportError):
         return httpx.get(url, trust_env=False, timeout=60).is_success
     return False
+
+
+if __name__ == "__main__":  # downloads them all, so that no test has to wait for that
+    for fetch in (kafka_jars, _apicurio, _minio):
+        fetch()

@@ -1,10 +1,12 @@
 """A node's input to the encoder: the features of Table IV, as weighted bags."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-import scipy.sparse as sp
+import scipy
 
 from ...text.words import KEYWORD
 from . import text
@@ -17,9 +19,9 @@ _BID_WEIGHT = 0.5
 class Features(NamedTuple):
     """A node is a bag of tokens and a token a bag of features, so a word's pieces are summed only once."""
 
-    tokens: sp.csr_array
+    tokens: scipy.sparse.csr_array
     """Nodes × tokens. The first tokens are the nodes' own ids, in their order."""
-    parts: sp.csr_array
+    parts: scipy.sparse.csr_array
     """Tokens × features."""
     names: pl.Series
     """Each feature's key in the store."""
@@ -54,17 +56,17 @@ def describe(nodes: pl.DataFrame) -> Features:
         name[0]: nodes.select(token=text.normalize(pl.col(name))).with_row_index("row")
         for name in ("brand", "shop")
     }
-    bags = [sp.eye_array(count, dtype=np.float32)]
+    bags = [scipy.sparse.eye_array(count, dtype=np.float32)]
     names = [nodes["node"]]
     for prefix, members in labels.items():
         bag, tokens = text.bags(members.filter(pl.col("token") != ""), count)
         bags.append(bag)
         names.append(f"{prefix}:" + tokens)
     words, pieces, terms = text.spell(pl.concat([nodes["text"], nodes["bid_words"]]))
-    plain = _LABEL_WEIGHT * sp.hstack(bags)
+    plain = _LABEL_WEIGHT * scipy.sparse.hstack(bags)
     return Features(
-        sp.hstack([plain, words[:count] + _BID_WEIGHT * words[count:]], "csr", np.float32),
-        sp.block_diag([sp.eye_array(plain.shape[1]), pieces], "csr", np.float32),
+        scipy.sparse.hstack([plain, words[:count] + _BID_WEIGHT * words[count:]], "csr", np.float32),
+        scipy.sparse.block_diag([scipy.sparse.eye_array(plain.shape[1]), pieces], "csr", np.float32),
         pl.concat([*names, "t:" + terms]),
     )
 
@@ -74,7 +76,7 @@ def term_names(texts: pl.Series) -> pl.Series:
     return "t:" + text.pieces(text.words(texts)["token"].unique())["token"].unique()
 
 
-def predict_categories(votes: sp.csr_array, categories: pl.Series) -> pl.Series:
+def predict_categories(votes: scipy.sparse.csr_array, categories: pl.Series) -> pl.Series:
     """For each row of `votes`, the category that holds most of its weight, if one holds over half."""
     entries = votes.tocoo()
     weighted = pl.DataFrame(

@@ -1,8 +1,10 @@
 """Texts as bags of words, and words as bags of the pieces that survive a typo."""
 
+from __future__ import annotations
+
 import numpy as np
 import polars as pl
-import scipy.sparse as sp
+import scipy
 
 from ...text.words import UNSPACED_START, normalize_all, split_all
 
@@ -34,17 +36,17 @@ def pieces(tokens: pl.Series) -> pl.DataFrame:
     return pl.concat([numbered.filter(unspaced), marked, *grams]).unique(maintain_order=True).collect()
 
 
-def bags(members: pl.DataFrame, count: int) -> tuple[sp.csr_array, pl.Series]:
+def bags(members: pl.DataFrame, count: int) -> tuple[scipy.sparse.csr_array, pl.Series]:
     """A `count` × tokens matrix whose rows have length one, and the token of each column."""
     names = members["token"].unique().sort()
     rows = members["row"].to_numpy()
     columns = members["token"].cast(pl.Enum(names)).to_physical().to_numpy()
     weights = np.bincount(rows, minlength=count)[rows] ** -0.5
     at = (rows.astype(np.int32), columns.astype(np.int32))
-    return sp.csr_array((weights.astype(np.float32), at), shape=(count, len(names))), names
+    return scipy.sparse.csr_array((weights.astype(np.float32), at), shape=(count, len(names))), names
 
 
-def spell(texts: pl.Series) -> tuple[sp.csr_array, sp.csr_array, pl.Series]:
+def spell(texts: pl.Series) -> tuple[scipy.sparse.csr_array, scipy.sparse.csr_array, pl.Series]:
     """Texts × words, words × pieces, and the pieces. Each distinct word is cut up once."""
     text_words, vocabulary = bags(words(texts), len(texts))
     return text_words, *bags(pieces(vocabulary), len(vocabulary))

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+import scipy
 from numpy.typing import NDArray
 
 from ...arrays import Floats, Ints, Keys, Mask, match, union
@@ -107,8 +108,6 @@ class DescribedItems:
 
     def _suggested(self, listed: pl.DataFrame, dim: int) -> Floats:
         """The sum of the directions of each item's traits."""
-        import scipy.sparse as sp  # slow to import, and needed only with a catalog
-
         from ...ranking.traits import traits_of
 
         assert self._traits
@@ -118,7 +117,8 @@ class DescribedItems:
         vectors = np.zeros((len(names), dim), np.float32)
         vectors[known] = units(rows)
         links = found["row"].to_numpy(), found["name"].rank("dense").to_numpy() - 1
-        return sp.csr_array((np.ones(len(found), np.float32), links), (len(listed), len(names))) @ vectors
+        bags = scipy.sparse.csr_array((np.ones(len(found), np.float32), links), (len(listed), len(names)))
+        return bags @ vectors
 
 
 def units(rows: Rows) -> Floats:

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 import numpy as np
 import polars as pl
-import scipy.sparse as sp
+import scipy
 
 from ...arrays import Floats, Ints, Mask
 from ...embedstore.generation import Draft, Generation
@@ -92,7 +92,7 @@ class AmcadIndex:
         vectors = np.zeros((len(rows), self.generation["vectors"].shape[1]), np.float32)
         vectors[rows != NONE] = self.generation["vectors"][rows[rows != NONE]]
         count = len(queries)
-        alone = sp.eye_array(2 * count, dtype=np.float32, format="csr")[:, 1::2]
+        alone = scipy.sparse.eye_array(2 * count, dtype=np.float32, format="csr")[:, 1::2]
         hops = [Hop(alone.dot, [0, count, count, count])] * len(self.weights["context"])
         return network.encode(self.weights, described.tokens @ (described.parts @ vectors), hops)
 

@@ -7,10 +7,10 @@ distance from below without trigonometry. Only what the bound cannot rule out is
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg.cython_blas  # noqa: F401  (the BLAS that numba calls; loaded, so that it can be limited)
 from threadpoolctl import threadpool_limits
 
 from ...arrays.compiling import jit
@@ -83,6 +83,7 @@ def in_blocks(queries: Points, size: int, threads: int | None, find: Callable[[P
     blocks = [queries.take(slice(at, at + size)) for at in range(0, queries.attention.shape[1], size)]
     if len(blocks) <= 1:
         return find(queries)
+    import_module("scipy.linalg.cython_blas")  # numba calls this BLAS, and only a loaded one can be limited
     with (
         threadpool_limits(1, "blas"),
         ThreadPoolExecutor(threads or ComputeSettings().cores, "gyrec-neighbours") as pool,

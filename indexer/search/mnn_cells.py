@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
+import scipy
 
 from ...geometry.points import Points
 from . import mnn
@@ -79,7 +79,7 @@ def _centroids(points: Points, count: int, rng: np.random.Generator, nearest: Ne
     for _ in range(_ITERATIONS):
         closest = nearest(sample, mnn.factors(centroids), 1).ids[:, 0]
         _, cell, sizes = np.unique(closest, return_inverse=True, return_counts=True)
-        mean = sp.csr_array((1 / sizes[cell], (cell, np.arange(len(cell)))), dtype=np.float32)
+        mean = scipy.sparse.csr_array((1 / sizes[cell], (cell, np.arange(len(cell)))), dtype=np.float32)
         coordinates = np.stack([mean @ x for x in sample.coordinates])
         centroids = Points(coordinates, (mean @ sample.attention.T).T, points.curvature)
     return centroids

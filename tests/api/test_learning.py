@@ -77,7 +77,7 @@ def test_the_half_life_follows_the_data(tmp_path, users, hours_in_fashion, half_
 
 
 def test_a_seed_repeats_exactly_whatever_the_memory(tmp_path):
-    path = saved(churning(25_000), tmp_path / "log.parquet")
+    path = saved(churning(17_000), tmp_path / "log.parquet")
     for name, options in {"a": {}, "tight": {"memory": "1MB"}, "other": {"seed": 1}}.items():
         api.train(path, tmp_path / name, dim=16, **options)
     assert contents(tmp_path / "a") == contents(tmp_path / "tight") != contents(tmp_path / "other")

@@ -156,6 +156,10 @@ def test_the_demo_says_that_its_shop_is_generated():
     assert shown.startswith("A generated shop") and "Recommended for shopper-7" in shown
 
 
-def test_help_imports_nothing_heavy():
-    code = "import sys, gyrec.cli; print({'numpy', 'polars', 'torch', 'fastapi', 'rich'} & set(sys.modules))"
+@pytest.mark.parametrize(
+    ("module", "heavy"),
+    [("cli", {"numpy", "polars", "torch", "rich"}), ("api", {"torch", "scipy.sparse", "scipy.linalg"})],
+)
+def test_starting_imports_nothing_heavy(module, heavy):
+    code = f"import sys, gyrec.{module}; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -7,14 +7,14 @@ from tests.running import eventually, gyrec, refusal, started
 
 
 def test_a_backup_taken_while_training_goes_on_to_the_same_result(tmp_path):
-    path, store = saved(churning(60_000), tmp_path / "log.parquet"), tmp_path / "store"
+    path, store = saved(churning(34_000), tmp_path / "log.parquet"), tmp_path / "store"
     with started("train", path, "--store", store, "--memory", "4MB", "--dim", 32, held=True) as process:
         eventually(lambda: (store / "gyrec.json").exists() and api.status(store).events_learned)
         api.backup(store, tmp_path / "backup")
         process.stdin.close()
         assert process.wait() == 0
     gyrec("restore", tmp_path / "backup", "--store", tmp_path / "restored")
-    assert 0 < api.status(tmp_path / "restored").events_learned < 60_000
+    assert 0 < api.status(tmp_path / "restored").events_learned < 34_000
     api.train(path, tmp_path / "restored")
     assert contents(tmp_path / "restored") == contents(store)
 

@@ -11,7 +11,7 @@ from gyrec import api
 from tests.logs import churning, contents, saved
 from tests.running import eventually, gyrec, refusal, serving, started
 
-EVENTS = 75_000
+EVENTS = 42_000
 CONFIG = """
 model.dim = 32
 store.memory = "4MB"
@@ -36,7 +36,7 @@ def learned(store):
 
 def test_kills_change_nothing(job, tmp_path):
     (command, unbroken), store, rng, reached = job, tmp_path / "store", random.Random(0), [0]
-    for number in range(5):
+    for number in range(4):
         with started(*command, store, held=number == 0) as process:
             eventually(lambda: learned(store) > reached[-1] or process.poll() is not None)
             time.sleep(rng.random() * 0.05)

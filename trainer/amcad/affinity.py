@@ -3,11 +3,13 @@
 None of them is found by comparing all pairs.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
-import scipy.sparse as sp
+import scipy
 
 from ...arrays.compiling import jit
 from ...geometry.encoder import text
@@ -91,7 +93,7 @@ def co_bid_edges(bids: pl.DataFrame, rng: np.random.Generator) -> Entries:
     return Entries(left, right, np.ones(len(left), np.float32))
 
 
-def query_co_clicks(by_product: sp.csr_array, rng: np.random.Generator) -> Iterator[Entries]:
+def query_co_clicks(by_product: scipy.sparse.csr_array, rng: np.random.Generator) -> Iterator[Entries]:
     """Edges between queries that led to the same product. Each click is paired with one, drawn by weight."""
     for span in spans(by_product):
         clicks = by_product[span]

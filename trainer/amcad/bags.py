@@ -1,9 +1,11 @@
 """Weighted bags of ids, as in torch's `EmbeddingBag`, and compiled steps that cut out those of one batch."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
+import scipy
 
 from ...arrays.compiling import jit
 
@@ -17,7 +19,7 @@ class Bags(NamedTuple):
     """Bag b has the entries from `starts[b]` to `starts[b + 1]`."""
 
     @classmethod
-    def of(cls, matrix: sp.csr_array) -> "Bags":
+    def of(cls, matrix: scipy.sparse.csr_array) -> Bags:
         """The rows of `matrix`, without a copy."""
         return cls(matrix.data, matrix.indices, matrix.indptr)
 

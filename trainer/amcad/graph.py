@@ -1,5 +1,7 @@
 """The heterogeneous graph of queries, items and ads."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
@@ -7,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-import scipy.sparse as sp
+import scipy
 
 from ...config.amcad import AmcadSettings
 from ...geometry.encoder import features, text
@@ -36,13 +38,13 @@ class Graph:
     categories: np.ndarray
     """A number for each node's leaf category, or -1."""
     features: features.Features
-    clicks: sp.csr_array
+    clicks: scipy.sparse.csr_array
     """Decayed counts, from queries to products."""
-    fresh: sp.csr_array
+    fresh: scipy.sparse.csr_array
     """The clicks and co-clicks that no model has learned yet."""
-    unmet: sp.csr_array
+    unmet: scipy.sparse.csr_array
     """The clicks whose query and product no model has learned as a pair."""
-    others: dict[int, sp.csr_array]
+    others: dict[int, scipy.sparse.csr_array]
     """The other kinds of edge, each in one direction. Co-clicks of queries follow from `clicks`."""
 
 
@@ -61,7 +63,7 @@ def build_graph(
     weights = pl.col("weight", "fresh") * decay(now, settings)
     numbered = Spool((piece.select(ends, weights) for piece in edges), folder)
 
-    def matrix(wanted: pl.Expr, weight: str = "weight") -> sp.csr_array:
+    def matrix(wanted: pl.Expr, weight: str = "weight") -> scipy.sparse.csr_array:
         pieces = (piece.filter(wanted).select("source", "target", weight) for piece in numbered)
         return mapped_matrix(map(Entries.of, pieces), shape, folder)
 

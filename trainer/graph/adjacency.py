@@ -1,32 +1,36 @@
 """An undirected graph as a sparse matrix, and ways to move about in it."""
 
+from __future__ import annotations
+
 import numpy as np
-import scipy.sparse as sp
+import scipy
 from numpy.typing import NDArray
 
 from ...arrays import Floats, Ints
 from ...arrays.compiling import jit
 
 
-def adjacency_matrix(edges: Ints, nodes: int) -> sp.csr_array:
+def adjacency_matrix(edges: Ints, nodes: int) -> scipy.sparse.csr_array:
     """The symmetric matrix of the rows of `edges`. An edge that is listed twice has two entries."""
     ends = edges.ravel()
     neighbours = ends[np.argsort(ends, kind="stable") ^ 1]
     starts = np.r_[0, np.cumsum(np.bincount(ends, minlength=nodes))]
-    return sp.csr_array((np.ones(len(ends), np.float32), neighbours, starts), (nodes, nodes))
+    return scipy.sparse.csr_array((np.ones(len(ends), np.float32), neighbours, starts), (nodes, nodes))
 
 
-def degrees(graph: sp.csr_array) -> Ints:
+def degrees(graph: scipy.sparse.csr_array) -> Ints:
     """The number of edges at each node."""
     return np.diff(graph.indptr)
 
 
-def random_walks(graph: sp.csr_array, starts: Ints, lengths: Ints, rng: np.random.Generator) -> Ints:
+def random_walks(
+    graph: scipy.sparse.csr_array, starts: Ints, lengths: Ints, rng: np.random.Generator
+) -> Ints:
     """The nodes at which uniform random walks end, that leave `starts` and take `lengths` steps."""
     return _walk(graph.indptr, graph.indices, starts, lengths, rng.random(lengths.sum()))
 
 
-def hop_counts(graph: sp.csr_array, sources: Ints) -> Floats:
+def hop_counts(graph: scipy.sparse.csr_array, sources: Ints) -> Floats:
     """A row for each of `sources`: the fewest edges from it to each node, or infinity if no path exists."""
     return _breadth_first(graph.indptr, graph.indices, sources)
 

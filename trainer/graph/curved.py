@@ -7,12 +7,13 @@ and against a node one hop and a node two hops away, which order its neighbourho
 Arrays have the nodes on their last axis, so that numpy's loops run along them.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
-from scipy.sparse.csgraph import reverse_cuthill_mckee
+import scipy
 
 from ...arrays import Floats, Ints
 from ...arrays.prefetching import prefetch
@@ -86,8 +87,9 @@ class CurvedEmbedding:
     The subspaces share the dimensions equally. A pair's distance is the norm of its distances in them.
     """
 
-    def __init__(self, graph: sp.csr_array, spaces: str, settings: ModelSettings) -> None:
-        self._order = reverse_cuthill_mckee(graph, symmetric_mode=True)  # neighbours then lie close in memory
+    def __init__(self, graph: scipy.sparse.csr_array, spaces: str, settings: ModelSettings) -> None:
+        # In this order, neighbours lie close in memory.
+        self._order = scipy.sparse.csgraph.reverse_cuthill_mckee(graph, symmetric_mode=True)
         self._graph = graph[self._order][:, self._order]
         self._graph.sum_duplicates()  # sorts the rows too, so that an edge is quick to look up
         self._rates = [UNFOLDING_RATE, settings.learning_rate, 0]

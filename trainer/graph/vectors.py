@@ -4,10 +4,12 @@ Nodes of one community link to each other. Nodes of one role link to the same hu
 other: nouns in a graph of adjacent words, for instance.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 
 import numpy as np
-import scipy.sparse as sp
+import scipy
 
 from ...arrays import Floats, Ints
 from ...config.compute import ComputeSettings
@@ -60,7 +62,7 @@ def node_vectors(
     )
 
 
-def _smoothed(vectors: Floats, graph: sp.csr_array) -> Floats:
+def _smoothed(vectors: Floats, graph: scipy.sparse.csr_array) -> Floats:
     """Each vector with the mean of its neighbours' added, which evens out the noise of sampling."""
     discounts = degrees(graph).astype(np.float32)[:, None] ** -0.25  # a hub says less of its neighbours
     return unit_rows(vectors + unit_rows(graph @ (discounts * vectors)))
@@ -74,13 +76,13 @@ def _whitened(vectors: Floats, dim: int) -> Floats:
     return unit_rows(vectors @ scaled_axes[:, ::-1][:, :dim].astype(np.float32))
 
 
-def _roles(graph: sp.csr_array, dim: int, rng: np.random.Generator) -> Floats:
+def _roles(graph: scipy.sparse.csr_array, dim: int, rng: np.random.Generator) -> Floats:
     """The leading left singular vectors of the adjacency matrix, by a randomised SVD.
 
     Columns are divided by less than the usual root of the degree, so that the links to hubs lead.
     """
     degree = degrees(graph).astype(np.float32)
-    matrix = sp.diags_array(degree**-0.5) @ graph @ sp.diags_array(degree**-0.25)
+    matrix = scipy.sparse.diags_array(degree**-0.5) @ graph @ scipy.sparse.diags_array(degree**-0.25)
     basis = rng.standard_normal((len(degree), dim + 10), np.float32)
     for _ in range(POWER_ITERATIONS):
         basis = np.linalg.qr(matrix @ (matrix.T @ basis)).Q

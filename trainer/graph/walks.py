@@ -1,9 +1,11 @@
 """Unit vectors that are close for nodes which short random walks connect, by the spherical objective."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 
 import numpy as np
-import scipy.sparse as sp
+import scipy
 
 from ...arrays import Floats, Ints
 from ...arrays.prefetching import prefetch
@@ -19,7 +21,7 @@ MAX_LENGTH = 12
 
 def fit_walks(
     vectors: Floats,
-    graph: sp.csr_array,
+    graph: scipy.sparse.csr_array,
     reach: float | None,
     pairs: int,
     settings: ModelSettings,
