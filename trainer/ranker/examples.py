@@ -16,8 +16,8 @@ from ...stream.timeline import Timeline, grouped
 
 NEXT_EXAMPLES, BASKET_EXAMPLES, LIST_EXAMPLES = 256, 64, 192
 """The most that a usual step teaches each ranker, so that their cost falls as the log grows."""
-USUAL_SHARE = 1 / 48
-"""A step that is a larger share of all events so far teaches as much more."""
+LEAST_SCALE = 1 / 8
+"""A live stream's small steps teach fewer, or examples would be most of its cost. But no less than this."""
 LEAST_COVERAGE = 0.25
 """More examples are drawn where candidates often miss their target, but no more than at this coverage."""
 VISITORS = 0.4
@@ -73,9 +73,9 @@ class Groups:
         return np.add.reduceat(values[self._members].astype(np.int64), self._starts)
 
 
-def scale_of(step: int, earlier: int) -> float:
-    """By how much a `step` of so many events, after the `earlier` ones, multiplies the usual examples."""
-    return max(step / max(earlier, 1) / USUAL_SHARE, 1)
+def scale_of(batch: int, usual_step: int) -> float:
+    """The share of the usual examples that each step of a `batch` of so many events teaches."""
+    return min(max(batch / usual_step, LEAST_SCALE), 1)
 
 
 def stored_histories(users: Table, slots: Slots) -> Histories:

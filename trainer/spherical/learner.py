@@ -24,6 +24,7 @@ from ...ranking.history import Events
 from ...ranking.kinds import RETURN, kind_code
 from ...ranking.rows import DESCRIPTION, POSITIVE, SHOWN, item_fields, trait_fields, user_fields
 from ...stream import timeline as timelines
+from ...stream.batch import BATCH_EVENTS
 from ...stream.pairs import covisited, make_covisits, make_pairs, places_among
 from ...stream.timeline import Rings, Timeline
 from ..ranker import examples, impressions, neighbours, popularity, training
@@ -108,8 +109,9 @@ class SphericalLearner:
     def _learn_events(self, events: pl.DataFrame) -> None:
         done = 0
         while done < len(events):
-            step = events.slice(done, max(self.state.events // self.step_growth, FIRST_STEP))
-            self._learn_step(step)
+            size = max(self.state.events // self.step_growth, FIRST_STEP)
+            step = events.slice(done, size)
+            self._learn_step(step, examples.scale_of(len(events), min(size, BATCH_EVENTS)))
             done += len(step)
         if DESCRIPTION[0] in events and events["label"].any():  # not for each step: words are slow to find
             self._learn_traits(events.filter("label"), traits.drawn_pairs)
@@ -140,7 +142,7 @@ class SphericalLearner:
         pairs = np.c_[self._admit(self.traits, names).slots, slots[which]]
         self._store.end_step(partial(self._train_vectors, [(self.traits, pairs)], rng))
 
-    def _learn_step(self, frame: pl.DataFrame) -> None:
+    def _learn_step(self, frame: pl.DataFrame, scale: float) -> None:
         state = self.state
         rng = np.random.default_rng([self._settings.seed, self.state.events])
         before = self.now
@@ -148,7 +150,7 @@ class SphericalLearner:
         shown = self._admit(self.items, frame["item_id"])
         step = self._read(frame, shown)
         trait_pairs = self._learn_contexts(step)
-        drawn = self._draw_examples(step, rng) if self.ranks else None
+        drawn = self._draw_examples(step, scale, rng) if self.ranks else None
         own_votes = popularity.votes_of(step.timeline, step.bursts, self._goal)
         taken = step.acts[step.positive[step.acts]]
         user_pairs = np.tile(np.c_[step.users[taken], step.items[taken]], (1 + self._settings.replay, 1))
@@ -211,10 +213,9 @@ class SphericalLearner:
             self.users["context"][slots] = 0  # features that were given up must not sway the examples
         return pairs
 
-    def _draw_examples(self, step: _Step, rng: np.random.Generator) -> training.StepExamples:
+    def _draw_examples(self, step: _Step, scale: float, rng: np.random.Generator) -> training.StepExamples:
         users = self.users
         actors = step.users[step.acts]
-        scale = examples.scale_of(len(step.frame), self.state.events)
         next_items = examples.next_examples(
             users, actors, step.timeline, step.bursts, self._goal, self.state.ranking.coverage, scale, rng
         )
