@@ -31,9 +31,12 @@ def place(name):
 
 def hardware():
     described = Path("/proc/cpuinfo")
-    model = described.exists() and re.search(r"model name\s*: (.*)", described.read_text())
+    text = described.read_text() if described.exists() else ""
+    model = re.search(r"model name\s*: (.*)", text)
+    vectors = " (AVX-512)" if "avx512f" in text else " (AVX2)" if "avx2" in text else ""
     gigabytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
-    return f"{os.cpu_count()} cores of {model[1] if model else platform.machine()} with {gigabytes:.0f} GB"
+    processor = (model[1] if model else platform.machine()) + vectors
+    return f"{os.cpu_count()} cores of {processor} with {gigabytes:.0f} GB"
 
 
 def contents(sections):

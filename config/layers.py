@@ -4,6 +4,7 @@ import difflib
 import os
 import tomllib
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -44,9 +45,14 @@ def merge(*layers: Layer) -> Layer:
     return merged
 
 
+@cache
+def _schema() -> inspect.Type:
+    return inspect.type_info(Settings)
+
+
 def resolve(layer: Layer) -> Settings:
     """The layer's settings over the defaults. Raises `InputError` for an unknown key or a bad value."""
-    _check_keys(layer, inspect.type_info(Settings), "")
+    _check_keys(layer, _schema(), "")
     try:
         explicit = msgspec.convert(layer, Settings, strict=False)
         implied = PRESETS.get(explicit.model.preset, {}) | (
