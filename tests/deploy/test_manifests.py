@@ -30,6 +30,7 @@ def test_the_kubernetes_manifests_fit_their_schemas_and_gyrec():
 def test_threads_follow_the_pods_cpu_request(monkeypatch):
     manifests = {one["kind"]: one for one in yaml.safe_load_all((DEPLOY / "kubernetes.yml").read_text())}
     [container] = manifests["Deployment"]["spec"]["template"]["spec"]["containers"]
+    container["env"].remove({"name": "POLARS_MAX_THREADS", "value": "1"})  # as `run` sets it for itself
     for variable in container["env"]:
         assert variable["valueFrom"]["resourceFieldRef"] == {"resource": "requests.cpu"}
         monkeypatch.setenv(variable["name"], "7")
