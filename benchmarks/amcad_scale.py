@@ -105,7 +105,6 @@ if __name__ == "__main__":
             for w, _ in sizes
         ),
     )
-    print()
     columns = {
         "edges": "edges",
         "nodes": "nodes",

@@ -156,7 +156,6 @@ def show(title, unit, results):
     def cells(name):
         return (f"{each[name][0]:,.1f} {unit}, {each[name][1]:,.0f} MB" for each in results.values())
 
-    print()
     table([title, *results], *([name, *cells(name)] for name in next(iter(results.values()))))
 
 

@@ -106,7 +106,8 @@ def python_with(package):
 
 def table(header, *rows):
     for row in (header, ["---"] * len(header), *rows):
-        print("|", " | ".join(map(str, row)), "|", flush=True)
+        print("|", " | ".join(map(str, row)), "|")
+    print(flush=True)  # or the next table would join this one
 
 
 def plot(title, series, *, x=None, log=False):

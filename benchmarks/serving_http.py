@@ -153,7 +153,6 @@ def compare_kinds(store, events):
     }
     with server("serve", "--store", store, "--port", 0, **ONE_THREAD) as own:
         rates = most_requests(*((own.port, targets) for targets in kinds.values()))
-    print()
     table(
         ["request", "requests/s", "cost against recommend"],
         *([kind, f"{rate:,.0f}", f"{rates[0] / rate:.2f}x"] for kind, rate in zip(kinds, rates, strict=True)),

@@ -40,7 +40,7 @@ def configure_logging() -> None:
     logger = logging.getLogger("gyrec")
     logger.addHandler(logs.handler())
     logger.setLevel(logging.INFO)
-    logging.getLogger("uvicorn.error").addHandler(errors := logs.handler())
+    logging.getLogger("asyncio").addHandler(errors := logs.handler())
     errors.setLevel(logging.ERROR)
 
 

@@ -6,13 +6,14 @@ import socket
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import uvicorn
+import uvloop
 
 from ...arrays.paging import page_in
 from ...embedstore.reader import StoreReader
@@ -23,7 +24,7 @@ from ...monitoring.metrics import Metrics
 from ...monitoring.processes import SHARED_METRICS
 from ...serving.http.access import Access
 from ...serving.http.app import create_app
-from ...serving.http.connections import BoundedConnection, Connections
+from ...serving.http.connections import serve
 from ...serving.http.events import Post
 from ...serving.http.guard import Guard
 from ...serving.pauses import short_pauses
@@ -35,8 +36,6 @@ from .messages import Report
 from .thread_group import ThreadGroup
 
 REFRESH_SECONDS = 0.05
-DRAIN_SECONDS = 10
-"""How long a stopping server waits for the requests under way."""
 DescribeStore = Callable[[StoreReader], dict[str, Any]]
 """Gives what `gyrec status --json` prints."""
 _log = logging.getLogger(__name__)
@@ -64,6 +63,7 @@ class Server:
         self._describe_store = setup.describe_store
         self._complaint = Complaint(_log, "still serving what was loaded before: %s")
         self._process_ids = [os.getpid()]
+        self._stop: Future[None] = Future()
         with ExitStack() as opened:
             opened.enter_context(short_pauses())
             self.service = Service(setup.store)
@@ -76,7 +76,7 @@ class Server:
             shown_file = Path(workers_folder, "shown-items") if workers_folder else None
             storefront = Storefront(self.service, setup.scenarios, shown_file)
             app = create_app(storefront, self.metrics, self.status, post)
-            self._http = uvicorn.Server(_configured(Guard(app, setup.access, self.metrics.request_seconds)))
+            guard = Guard(app, setup.access, self.metrics.request_seconds)
             self.service.warm_up()
             drained = threading.Event()  # set after the last answer, so that all are recorded
             for name, task in storefront.background_tasks().items():
@@ -84,8 +84,9 @@ class Server:
                 opened.callback(drained.set)
             opened.callback(threads.start("refresher", self._keep_refreshing).join)
             opened.callback(threads.start("page-in", self._page_in).join)
-            opened.callback(threads.start("http", lambda: self._http.run([setup.listener])).join)
-            opened.callback(setattr, self._http, "should_exit", True)
+            http = threads.start("http", lambda: uvloop.run(serve(setup.listener, guard, self._stop)))
+            opened.callback(http.join)
+            opened.callback(self._stop.set_result, None)
             self._opened = opened.pop_all()
 
     def status(self) -> dict[str, Any]:
@@ -128,23 +129,9 @@ class Server:
         """After a restart of the machine, requests would otherwise read the index from disk, page by page."""
         with suppress(NotReadyError):
             arrays = self.service.recommender.view.index.arrays.values()
-            page_in(takewhile(lambda _: not self._http.should_exit, arrays))
+            page_in(takewhile(lambda _: not self._stop.done(), arrays))
 
     def _keep_refreshing(self) -> None:
-        while not self._http.should_exit:
+        while not self._stop.done():
             self.refresh()
             time.sleep(REFRESH_SECONDS)
-
-
-def _configured(application: Guard) -> uvicorn.Config:
-    return uvicorn.Config(
-        application,
-        http=partial(BoundedConnection, Connections()),  # type: ignore[arg-type]
-        log_config=None,
-        access_log=False,  # it would hold users' ids
-        lifespan="off",
-        ws="none",
-        proxy_headers=False,
-        server_header=False,
-        timeout_graceful_shutdown=DRAIN_SECONDS,
-    )

@@ -11,11 +11,11 @@ from ...config.layers import Layer
 from ...embedstore.folder import is_handover_requested
 from ...errors import StoreError
 from ...monitoring.health import Health
+from ...serving.http.connections import DRAIN_SECONDS
 from ...serving.http.events import Rejections
 from ..writer import CommitListener, Writer
 from .intake import Intake
 from .messages import Report
-from .server import DRAIN_SECONDS
 from .thread_group import ThreadGroup
 
 NOT_LEARNING = "this process is not the store's trainer just now; none of these events was taken"

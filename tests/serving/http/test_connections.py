@@ -2,11 +2,12 @@
 
 import resource
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 import pytest
 
-from gyrec.serving.http import connections
+from gyrec.serving.http import connections, messages
 from tests.running import eventually, serving
 
 UPLOAD = (
@@ -58,6 +59,26 @@ def test_a_client_that_has_stopped_sending_gets_its_reply(running, store, connec
             assert last_words(probe).startswith(b"HTTP/1.1 200")
 
 
+def test_replies_keep_their_order_for_a_client_that_reads_late(shared, connect):
+    slow = b"GET /openapi.json HTTP/1.1\r\nHost: localhost\r\n\r\n"
+    connection = connect(shared, (slow + HEALTH.replace(b"GET", b"HEAD") + HEALTH) * 20 + b"no HTTP")
+    shared.get("/v1/status")
+    replies = last_words(connection).split(b"HTTP/1.1 ")[1:]
+    assert [int(reply[:3]) for reply in replies] == [200, 405, 200] * 20 + [400]
+    assert all(reply.endswith(b"\r\n\r\n") for reply in replies[1::3]), "a HEAD's reply has no body"
+    assert b"connection: close" in replies[-1] and b"connection" not in replies[-2]
+
+
+def test_a_stopping_server_closes_idle_connections_and_finishes_an_upload(running, store, connect):
+    with ThreadPoolExecutor() as pool:
+        with running(store) as client:
+            idle, upload = connect(client), connect(client, UPLOAD % 2 + b"[")
+            client.get("/healthz")
+            ended = pool.submit(lambda: (last_words(idle), upload.sendall(b"]"), last_words(upload)))
+        nothing, _, reply = ended.result()
+    assert nothing == b"" and b"connection: close" in reply and b'"accepted":0' in reply
+
+
 def test_stalled_uploads_give_way_to_one_that_ends(running, store, connect, monkeypatch):
     monkeypatch.setattr(connections, "MAX_BUFFERED_BYTES", 100_000)
     with running(store) as client:
@@ -83,7 +104,7 @@ def test_a_client_that_asks_first_is_told_to_go_on_after_its_earlier_replies(sha
 
 
 def test_an_endless_head_or_pipeline_is_cut_off(shared, connect):
-    endless = connect(shared, b"GET / HTTP/1.1\r\nX: " + b"x" * connections.MAX_HEAD_BYTES)
+    endless = connect(shared, b"GET / HTTP/1.1\r\nX: " + b"x" * messages.MAX_HEAD_BYTES)
     assert last_words(endless).startswith(b"HTTP/1.1 431")
     assert last_words(connect(shared, HEALTH * 1000)).count(b"HTTP/1.1 200") < 1000
 

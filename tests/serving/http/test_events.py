@@ -8,7 +8,7 @@ from gyrec import api
 from gyrec.errors import StoreError
 from gyrec.pipeline.running import intake
 from gyrec.pipeline.writer import Writer
-from gyrec.serving.http.guard import MAX_BODY_BYTES
+from gyrec.serving.http.messages import MAX_BODY_BYTES
 from gyrec.serving.http.schemas import MAX_EVENTS
 from tests.running import client_of, eventually, serving, status
 
