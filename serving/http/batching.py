@@ -49,7 +49,7 @@ class Batcher(Generic[Job, Result]):
         batch = {future: job for future, job in batch.items() if not future.cancelled()}
         try:
             results = self._work(list(batch.values())) if batch else ()
-        except Exception as error:
+        except BaseException as error:
             for future, job in batch.items():
                 if len(batch) == 1:
                     future.set_exception(error)

@@ -15,7 +15,7 @@ from typing import cast
 from ...embedstore.open_files import open_file_limit
 from .access import BACKLOG
 from .guard import Guard
-from .messages import CONTINUE, HttpRequest, RequestParser, encoded
+from .messages import CONTINUE, RequestParser, encoded
 from .router import Reply, as_json
 
 MAX_CONNECTIONS = 4096
@@ -139,7 +139,6 @@ class Connection(asyncio.Protocol):
         self._hold(0)
 
     def data_received(self, data: bytes) -> None:
-        self._hold(self.buffered + len(data))
         self._parser.feed(data)
         if self._is_busy:  # the client has not waited for its reply, so it must wait now
             self._transport.pause_reading()
@@ -162,37 +161,38 @@ class Connection(asyncio.Protocol):
         return bool(self._answering) or self._is_writing_paused
 
     def _advance(self) -> None:
-        if not (self._is_busy or self._transport.is_closing()):
+        if self._transport.is_closing():
+            return
+        self._hold(self._parser.held_bytes + self._transport.get_write_buffer_size())
+        if not self._is_busy:
             self._take_next_step()
         if self._all.buffered > MAX_BUFFERED_BYTES:
             self._all.free_bytes()
 
     def _take_next_step(self) -> None:
         """Answer a request, or else close, or else wait for the client."""
-        transport = self._transport
         requests = self._parser.requests
         if requests and requests[0].is_ready:
-            request = requests.popleft()
-            self._answering = self._loop.create_task(self._guard.answer(request))
-            # So a batch's replies go out in a row. Between other work, each would wake the client.
-            self._answering.add_done_callback(partial(self._send, request))
+            self._answering = self._loop.create_task(self._guard.answer(requests[0]))
+            # Callbacks run in the loop's next turn, so a batch's replies go out in a row.
+            # Between other work, each would wake the client.
+            self._answering.add_done_callback(self._send)
         elif self._parser.has_ended:
-            transport.close()
+            self._transport.close()
         else:
-            transport.resume_reading()
-            if not self._parser.begun_at:
-                self._hold(transport.get_write_buffer_size())
-            elif requests and requests[0].headers.pop(b"expect", b"").lower() == b"100-continue":
-                transport.write(CONTINUE)
+            self._transport.resume_reading()
+            if requests and requests[0].awaits_continue:
+                requests[0].awaits_continue = False
+                self._transport.write(CONTINUE)
 
-    def _send(self, request: HttpRequest, answered: asyncio.Task[Reply]) -> None:
+    def _send(self, answered: asyncio.Task[Reply]) -> None:
         self._answering = None
         if self._transport.is_closing():
             return
+        request = self._parser.requests.popleft()
         is_last = not request.keep_alive or (self._parser.has_ended and not self._parser.requests)
         self._transport.write(encoded(answered.result(), is_last=is_last, has_body=request.method != "HEAD"))
         self._replied_at = time.monotonic()
-        self._hold(self.buffered + self._transport.get_write_buffer_size())
         self._advance()
 
     def _hold(self, size: int) -> None:

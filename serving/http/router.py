@@ -80,7 +80,9 @@ class Router:
             return result if isinstance(result, Reply) else as_json(result)
         except GyrecError as error:
             return self.refusal(error)
-        except Exception:
+        except asyncio.CancelledError:
+            raise
+        except BaseException:  # a panic in a library of Rust is no `Exception`
             _log.exception("%s %s failed", method, path)
             return as_json({"error": "the server failed; its log has the cause"}, 500)
 

@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 import pytest
 
 from gyrec.serving.http import connections, messages
+from gyrec.serving.storefront import Storefront
 from tests.running import eventually, serving
 
 UPLOAD = (
@@ -77,6 +78,17 @@ def test_a_stopping_server_closes_idle_connections_and_finishes_an_upload(runnin
             ended = pool.submit(lambda: (last_words(idle), upload.sendall(b"]"), last_words(upload)))
         nothing, _, reply = ended.result()
     assert nothing == b"" and b"connection: close" in reply and b'"accepted":0' in reply
+
+
+def test_a_panic_in_a_library_is_answered_with_500(shared, monkeypatch):
+    def panic(*_):
+        raise BaseException("panic")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Storefront, "answer", panic)
+        assert shared.get("/v1/recommend").status_code == 500
+        assert shared.post("/v1/recommend", json={"users": ["shopper-1"]}).status_code == 500
+    assert shared.get("/v1/recommend").status_code == 200
 
 
 def test_stalled_uploads_give_way_to_one_that_ends(running, store, connect, monkeypatch):

@@ -1,12 +1,13 @@
 """A connection's bytes give the same requests however they are cut up, and what is not HTTP is refused."""
 
+import weakref
 from itertools import pairwise
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gyrec.serving.http.messages import MAX_PIPELINED, RequestParser
+from gyrec.serving.http.messages import MAX_HEAD_BYTES, MAX_PIPELINED, MAX_URL_BYTES, RequestParser
 from gyrec.serving.http.router import HttpError
 
 GET = b"GET /a%20b?k=%20 HTTP/1.1\r\nHost: localhost\r\n\r\n"
@@ -77,6 +78,7 @@ def test_what_is_not_http_is_refused_after_the_earlier_requests_and_ends_the_con
     "last",
     [
         GET.replace(b"1.1", b"1.0"),
+        GET.replace(b"1.1", b"1.0").replace(b"\r\n", OFFER, 1),
         GET.replace(b"Host", b"Connection: close\r\nHost"),
         POST.replace(b"/post", b"/private").replace(b"Host", b"Expect: 100-continue\r\nHost"),
     ],
@@ -94,3 +96,36 @@ def test_a_request_that_is_cut_off_is_never_answered():
     parser = parsed(GET + POST[:-1])
     parser.end()
     assert [request.method for request in parser.requests] == ["GET"]
+
+
+@pytest.mark.parametrize(
+    ("parts", "expected"),
+    [
+        ([GET.replace(b"k=", b"k" * MAX_URL_BYTES)], [414]),
+        ([GET.replace(b"localhost", b"x" * MAX_HEAD_BYTES)], [431]),
+        ([GET.replace(b"Host", b"a: b\r\n" * 2000 + b"Host")], [431]),
+        ([CHUNKED[:-4], b"y" * MAX_HEAD_BYTES, b"y"], [431]),
+        ([POST.replace(b"5", b"200005") + b" " * 200_000 + GET[:10], GET[10:]], [None, None]),
+    ],
+    ids=["url", "header", "many headers", "trailer", "a large body before"],
+)
+def test_the_limits_on_a_head_count_that_head_alone(parts, expected):
+    assert statuses(parsed(*parts)) == expected
+
+
+def test_only_what_is_kept_counts_as_held():
+    head = POST.replace(b"5", b"90000")[:-5]
+    assert 50_000 < parsed(head, b" " * 50_000).held_bytes < 51_000
+    assert 50_000 < parsed(GET + b"GET / HTTP/1.1\r\nX: " + b"x" * 50_000).held_bytes < 51_000
+    assert parsed(head.replace(b"/post", b"/private"), b" " * 50_000).held_bytes < 1000
+    answered = parsed(head, b" " * 90_000, GET[:10])
+    answered.requests.clear()
+    assert answered.held_bytes == 10
+
+
+def test_an_ended_parser_is_freed_without_a_garbage_collection():
+    parser = parsed(GET)
+    parser.end()
+    reference = weakref.ref(parser)
+    del parser
+    assert reference() is None
