@@ -203,11 +203,8 @@ class RequestParser:
         if headers.pop(b"upgrade", None) is None:
             self.end(HttpError(400, "this server is no proxy"))
             return
-        line = b"%s %s HTTP/%s" % (
-            self._parser.get_method(),
-            target,
-            self._parser.get_http_version().encode(),
-        )
+        version = self._parser.get_http_version().encode()
+        line = b"%s %s HTTP/%s" % (self._parser.get_method(), target, version)
         self._parser = httptools.HttpRequestParser(self)
         self.feed(b"\r\n".join([line, *map(b": ".join, headers.items()), b"", rest]))
 
