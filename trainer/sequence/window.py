@@ -15,7 +15,7 @@ MAX_POSITIVES = 1_500_000
 MAX_EVENTS = 20_000_000
 """It also stops when it has passed this many events."""
 SLICE_EVENTS = 131_072
-_NONE = pl.DataFrame(schema=POSITIVES).with_columns(pl.Series(OFFSET, dtype=pl.Int64))
+_NONE = pl.DataFrame(schema={**POSITIVES, OFFSET: pl.Int64})
 
 
 class Window:
