@@ -1,12 +1,11 @@
 """Two cores against one
 
-Processes that are held to one core and to two, with `--threads` left to find that out; one run each.
-*Learning* runs from the first batch to the last. The whole run, from start to exit, adds starting, reading
-and publishing, which use about one core. The other columns are shares of learning's CPU time on two cores,
-and bound the gain from more. *Serial* is what the reading thread does not share with others. Beside it, each
-ranker trains on one thread, and the sequence encoder on at most four. The generated log has 600,000 events of
-100,000 users and 50,000 items (Zipf). The graph is BlogCatalog. On a virtual machine, the time of one and the
-same run can differ by 30% from one minute to the next.
+Processes that are held to one core and to two, with `--threads` left to find that out. They take turns, and
+each figure is the median of three runs. *Learning* runs from the first batch to the last. The whole run, from
+start to exit, adds starting, reading and publishing, which use about one core. The other columns are shares
+of learning's CPU time on two cores, and bound the gain from more. *Serial* is what the reading thread does
+not share with others. Beside it, each ranker trains on one thread, and the sequence encoder on at most four.
+The generated log has 600,000 events of 100,000 users and 50,000 items (Zipf). The graph is BlogCatalog.
 """
 
 import os
@@ -22,7 +21,7 @@ import numpy as np
 
 from benchmarks.measuring import dataset, events, table, zipf
 
-EVENTS = 600_000
+EVENTS, ROUNDS = 600_000, 3
 
 
 def measure(function, *arguments):
@@ -68,13 +67,13 @@ def on_cores(cores, function, source):
         said = subprocess.check_output(command + [store] * (function == "train"), preexec_fn=hold)
         whole = time.perf_counter() - started
     learning, *shares = map(float, said.split())
-    return (learning, whole), shares
+    return learning, whole, *shares
 
 
 def row(name, call):
-    (one, _), (two, shares) = on_cores(1, *call), on_cores(2, *call)
-    gains = (f"{a:.1f} s to {b:.1f} s, {a / b:.2f}x" for a, b in zip(one, two, strict=True))
-    return name, *gains, *(f"{share:.0%}" if share else "" for share in shares)
+    one, two = np.median([[on_cores(cores, *call) for cores in (1, 2)] for _ in range(ROUNDS)], axis=0)
+    gains = (f"{a:.1f} s to {b:.1f} s, {a / b:.2f}x" for a, b in zip(one[:2], two[:2], strict=True))
+    return name, *gains, *(f"{share:.0%}" if share else "" for share in two[2:])
 
 
 def main(log):
