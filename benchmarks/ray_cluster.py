@@ -2,11 +2,12 @@
 
 Two Ray nodes of one core each on loopback, with two workers and two shards, against one process that is held
 to one core. The cluster's figure includes its driver, its shards and Ray's own processes, on the same two
-cores. Each learns the first nine tenths of the retail log, once. Speed runs from the second batch to the last
-commit, without start-up. The bytes moved are all that cross loopback meanwhile. *The driver* is the CPU time
-of the command's own process, most of which trains the sequence encoder, and *its thread* is the one that logs
-and routes the events. Recall@20 is on the next 2% of the log, with one seed; runs on Ray differ by a few
-percent. In the last row a node is killed with SIGKILL halfway.
+cores. Each learns the first nine tenths of the retail log, and each figure is the median of three runs. Speed
+runs from the second batch to the last commit, without start-up. The bytes moved are all that cross loopback
+meanwhile. *The driver* is the CPU time of the command's own process, most of which trains the sequence
+encoder, and *its thread* is the one that logs and routes the events. Recall@20 is on the next 2% of the log,
+with one seed; runs on Ray differ by a few percent. The last row is one run, in which a node is killed with
+SIGKILL halfway.
 
 The second table is what that thread spends on reading and logging the same events from each kind of source,
 with no model. The topics have eight partitions on a local broker.
@@ -32,6 +33,8 @@ from gyrec.stream.batch import BATCH_EVENTS, Batch, empty_batch
 from tests.broker import running_broker
 from tests.conftest import Topic
 from tests.nodes import two_nodes
+
+ROUNDS = 3
 
 
 def hold_to(cores):
@@ -93,6 +96,10 @@ def measure(log, engine, halfway=None):
         return *costs, recall(store, past, log[len(past) :].filter(pl.col("timestamp") < end))
 
 
+def median_run(log, engine):
+    return np.median([measure(log, engine) for _ in range(ROUNDS)], axis=0)
+
+
 def reading_cost(source):
     """This thread's CPU seconds for an event."""
     with (
@@ -120,18 +127,16 @@ def compare_sources(log, folder, broker):
 
 def compare_engines(log):
     log = log.select("user_id", "item_id", pl.col("timestamp").dt.epoch("ms"), pl.col("label") == 1)
-    alone, *_, found = measure(log, "local")
+    alone, *_, found = median_run(log, "local")
     rows = [["one process", f"{found:.4f}", f"{1 / alone:,.0f}", "1.00x", "", "", ""]]
     with redirect_stdout(sys.stderr), two_nodes() as nodes:  # Ray prints the logs of a killed node
-        for name, halfway in (("two nodes", None), ("two nodes, one killed", nodes.kill_one)):
-            seconds, driver, thread, moved, found = measure(log, "ray", halfway)
-            costs = [
-                f"{alone / seconds / 2:.2f}x",
-                f"{moved:,.0f}",
-                f"{1e6 * driver:.1f}",
-                f"{1e6 * thread:.1f}",
-            ]
-            rows.append([name, f"{found:.4f}", f"{1 / seconds:,.0f}", *costs])
+        runs = {
+            "two nodes": median_run(log, "ray"),
+            "two nodes, one killed": measure(log, "ray", nodes.kill_one),
+        }
+    for name, (seconds, driver, thread, moved, found) in runs.items():
+        costs = [f"{alone / seconds / 2:.2f}x", f"{moved:,.0f}", f"{1e6 * driver:.1f}", f"{1e6 * thread:.1f}"]
+        rows.append([name, f"{found:.4f}", f"{1 / seconds:,.0f}", *costs])
     costs = ["per core", "bytes moved an event", "the driver, µs an event", "its thread"]
     table(["", "recall@20", "events/s", *costs], *rows)
 

@@ -205,7 +205,10 @@ class RayEngine:
         self._await_rounds(QUEUED)
 
     def _start_round(self, round_: Round, earlier: list[Any]) -> list[Any]:
-        """The first worker also trains the rankers, so it gets two parts of the users, and others three."""
+        """The first worker also trains the rankers, so it gets two parts of the users, and others three.
+
+        It still ends last, but with a smaller share the rankers meet too few users and recall falls.
+        """
         events = round_.events
         workers = self._actors.workers[: None if round_.listing else max(len(events) // LEAST_SHARE, 1)]
         done = round_.done
